@@ -1,0 +1,25 @@
+"""Tissue segmenters and lesion detectors from about ten annotated whole-slide images."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from fewslide.errors import InputError
+
+if TYPE_CHECKING:
+    from fewslide.workflows.demo import demo
+    from fewslide.workflows.evaluate import evaluate
+    from fewslide.workflows.predict import predict
+    from fewslide.workflows.train import train
+
+__all__ = ["InputError", "demo", "evaluate", "predict", "train"]
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def __getattr__(name: str) -> Any:
+    """Import a workflow on first use, since PyTorch takes seconds to load."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fewslide' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"fewslide.workflows.{name}"), name)

@@ -1,0 +1,1 @@
+"""Shapes in and out, always in level-0 pixels."""

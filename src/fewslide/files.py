@@ -1,0 +1,140 @@
+"""Reading users' text files, and writing ours so that nothing is left half done or overwritten."""
+
+import csv
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from fewslide.errors import InputError
+
+_LEDGER = ".fewslide.json"
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError("the file is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from error
+    except OSError as error:
+        raise InputError(f"the file cannot be read ({error.strerror}).") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the file is not valid JSON ({error}). Export it again.") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write a table in which no text can be taken for a formula by a spreadsheet."""
+
+    def cell(value: Any) -> Any:
+        formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if formula else value
+
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(cell, columns))
+        writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+
+
+def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once the block has succeeded."""
+    temporary = path.with_name(f".partial-{path.name}")
+    try:
+        yield temporary
+        flush_to_disk(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def recall(folder: Path) -> dict[str, Any]:
+    """The `memory` of an output folder, or nothing if it is none."""
+    return read_json(folder / _LEDGER)["memory"] if (folder / _LEDGER).exists() else {}
+
+
+class OutputFolder:
+    """A folder of results, held by one command at a time.
+
+    A ledger records the hash of each file written. A file that is not in it, or was edited since,
+    such as a prediction corrected in QuPath, is never overwritten. `memory` is kept in the ledger
+    for the next command that uses the folder.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._ledger = path / _LEDGER
+        self._lock = FileLock(path / ".fewslide.lock")
+        self._hashes: dict[str, list[str]] = {}
+        self.memory: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give a folder for the results.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(
+                f"{self.path} is in use by another fewslide command. Wait for it, or choose another folder."
+            ) from error
+        if self._ledger.exists():
+            ledger = read_json(self._ledger)
+            self._hashes, self.memory = ledger["files"], ledger["memory"]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def require_free(self, names: Iterable[str]) -> None:
+        for name in names:
+            target = self.path / name
+            if target.exists() and (target.is_dir() or file_digest(target) not in self._hashes.get(name, [])):
+                raise InputError(
+                    f"{target} was not written by fewslide, or has been edited since, and would be "
+                    "overwritten. Move it, or choose another output folder."
+                )
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        self.require_free([name])
+        target = self.path / name
+        target.parent.mkdir(exist_ok=True)
+        with atomic(target) as temporary:
+            yield temporary
+            # Both hashes are recorded, because a kill may come before or after the file is replaced.
+            self._hashes[name] = [file_digest(file) for file in (target, temporary) if file.exists()]
+            self.save_ledger()
+
+    def save_ledger(self) -> None:
+        with atomic(self._ledger) as temporary:
+            write_json(temporary, {"files": self._hashes, "memory": self.memory})

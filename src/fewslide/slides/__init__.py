@@ -1,0 +1,1 @@
+"""Pixels at a given mpp; tissue; artefacts; tiles."""

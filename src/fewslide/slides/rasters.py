@@ -1,0 +1,168 @@
+"""Label images that are read a window at a time, at any scale."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from fewslide.errors import InputError
+from fewslide.slides.grid import Bounds, Window, assemble, cover
+from fewslide.slides.readers import decoding, open_mask_file
+
+UNLABELLED = 255
+
+
+class Raster(Protocol):
+    """A value for each point of a slide: a class index, 0 for plain area, or UNLABELLED."""
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        """(height, width) uint8: the value at the centre of each pixel, of `scale` level-0 pixels."""
+        ...
+
+    def touches(self, bounds: Bounds) -> bool:
+        """False only where nothing inside the bounds is labelled."""
+        ...
+
+
+def _nearest(
+    read: Callable[[Window], np.ndarray], scale: float, window: Window, place: Bounds, size: tuple[int, int]
+) -> np.ndarray:
+    """Sample an image of `size` that is stretched over `place`, in parts of bounded size."""
+    step_x, step_y = (place[2] - place[0]) / size[0], (place[3] - place[1]) / size[1]
+    columns = np.floor(((np.arange(window.x, window.right) + 0.5) * scale - place[0]) / step_x).astype(int)
+    rows = np.floor(((np.arange(window.y, window.bottom) + 0.5) * scale - place[1]) / step_y).astype(int)
+    values = np.empty((window.height, window.width), np.uint8)
+    for part in cover((window.width, window.height), max(int(4096 * min(step_x / scale, 1)), 1)):
+        xs, ys = columns[part.x : part.right], rows[part.y : part.bottom]
+        source = read(Window(int(xs[0]), int(ys[0]), int(xs[-1] - xs[0]) + 1, int(ys[-1] - ys[0]) + 1))
+        values[part.y : part.bottom, part.x : part.right] = source[ys - ys[0]].take(xs - xs[0], axis=1)
+    return values
+
+
+def _enclosing(bounds: Bounds, scale: float) -> Window:
+    x, y = (int(np.floor(edge / scale + 1e-6)) for edge in bounds[:2])
+    right, bottom = (int(np.ceil(edge / scale - 1e-6)) for edge in bounds[2:])
+    return Window(x, y, max(right - x, 1), max(bottom - y, 1))
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    """A PNG or TIFF of values, stretched over `place`."""
+
+    path: Path
+    place: Bounds
+
+    @classmethod
+    def over(cls, path: Path, area: Window) -> "MaskFile":
+        """A mask of any resolution that must show the level-0 `area` and nothing else."""
+        width, height = open_mask_file(path).levels[0].size
+        if abs(width * area.height / area.width - height) > 1 + area.height / area.width:
+            raise InputError(
+                f"{path.name} is {width} x {height} px, which is not the shape of its slide "
+                f"({area.width} x {area.height} px). A mask must cover the whole slide, at any resolution."
+            )
+        return cls(path, area.level0(1))
+
+    @property
+    def scale(self) -> float:
+        return (self.place[2] - self.place[0]) / open_mask_file(self.path).levels[0].size[0]
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        reader = open_mask_file(self.path)
+        # Level 0 alone: other programs average a mask's values when they build its pyramid.
+        with decoding(self.path):
+            return _nearest(lambda w: reader.read(0, w), scale, window, self.place, reader.levels[0].size)
+
+    def touches(self, bounds: Bounds) -> bool:
+        return bool((self.read(self.scale, _enclosing(bounds, self.scale)) != UNLABELLED).any())
+
+    def values(self) -> set[int]:
+        reader = open_mask_file(self.path)
+        with decoding(self.path):
+            parts = cover(reader.levels[0].size, 2048)
+            counts = sum(np.bincount(reader.read(0, part).ravel(), minlength=256) for part in parts)
+        return set(np.flatnonzero(counts).tolist())
+
+
+class Mosaic:
+    """A slide-sized label image held as compressed blocks on a grid. Blocks never set are unlabelled."""
+
+    def __init__(self, size: tuple[int, int], scale: float, side: int = 512) -> None:
+        self.size, self.scale, self._side = size, scale, side
+        self._blocks: dict[tuple[int, int], bytes] = {}
+
+    def put(self, x: int, y: int, values: np.ndarray) -> None:
+        """Write values, with their top left corner at x and y."""
+        window, side = Window(x, y, values.shape[1], values.shape[0]), self._side
+        cells = _enclosing(window.level0(1), side)
+        for row in range(cells.y, cells.bottom):
+            for column in range(cells.x, cells.right):
+                place = Window(column * side, row * side, side, side)
+                shared, block = place.intersection(window), self._cut(place)
+                block[shared.slices_in(place)] = values[shared.slices_in(window)]
+                if (block != UNLABELLED).any():
+                    self._blocks[column, row] = zlib.compress(block.tobytes(), 1)
+
+    def _block(self, column: int, row: int) -> np.ndarray | None:
+        if (column, row) not in self._blocks:
+            return None
+        return np.frombuffer(zlib.decompress(self._blocks[column, row]), np.uint8).reshape(self._side, -1)
+
+    def _cut(self, window: Window) -> np.ndarray:
+        return assemble(window, self.size, (self._side, self._side), self._block)
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        if scale == self.scale:
+            return self._cut(window)
+        return _nearest(self._cut, scale, window, Window(0, 0, *self.size).level0(self.scale), self.size)
+
+    def touches(self, bounds: Bounds) -> bool:
+        cells = _enclosing(bounds, self.scale * self._side)
+        columns, rows = range(cells.x, cells.right), range(cells.y, cells.bottom)
+        return any((column, row) in self._blocks for row in rows for column in columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Area:
+    """A part of a slide, such as its tissue, held as a small boolean image with a smoothed edge."""
+
+    pixels: np.ndarray
+    scale: float
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        step = scale / self.scale
+        x, y = ((start + 0.5) * step - 0.5 for start in (window.x, window.y))
+        matrix = np.array([[step, 0, x], [0, step, y]])
+        inside = cv2.warpAffine(
+            self.pixels.view(np.uint8),
+            matrix,
+            (window.width, window.height),
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        return inside - np.uint8(1)  # 1 becomes 0, and 0 wraps round to UNLABELLED.
+
+    def touches(self, bounds: Bounds) -> bool:
+        near = _enclosing(bounds, self.scale)
+        return bool(
+            self.pixels[max(near.y - 1, 0) : near.bottom + 1, max(near.x - 1, 0) : near.right + 1].any()
+        )
+
+
+@dataclass(frozen=True)
+class Without:
+    """A raster with an area taken out of it."""
+
+    kept: Raster
+    removed: Raster
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        clear = self.removed.read(scale, window) == UNLABELLED
+        return np.where(clear, self.kept.read(scale, window), np.uint8(UNLABELLED))
+
+    def touches(self, bounds: Bounds) -> bool:
+        return self.kept.touches(bounds)

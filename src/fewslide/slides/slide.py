@@ -1,0 +1,144 @@
+"""A slide, and views of it at a chosen resolution."""
+
+import hashlib
+import math
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+from cachetools import LRUCache, cached
+from PIL import Image
+
+from fewslide.errors import InputError
+from fewslide.slides.grid import Window, assemble
+from fewslide.slides.readers import OpenSlideReader, Reader, decoding, open_slide_file
+
+PLAUSIBLE_MPP = (0.04, 40.0)
+SNAP = 0.02
+"""A view may miss the mpp asked for by this share, where that lets it use whole pixels of a level."""
+BLOCK = 512
+CACHE_BYTES = 1 << 30
+_MAX_SOURCE_SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A slide file. It holds no handle, so it can be sent to other processes."""
+
+    path: Path
+    size: tuple[int, int]
+    mpp: float
+    key: str
+    """The file's size and a hash of sampled blocks: the same wherever the file is moved."""
+
+    @classmethod
+    def open(cls, path: Path, mpp: float | None = None, way_out: str = "in the mpp column") -> "Slide":
+        """`mpp` overrides the file's own; `way_out` tells the user where to give it."""
+        reader = open_slide_file(path)
+        mpp = reader.mpp if mpp is None else mpp
+        if mpp is None:
+            raise InputError(f"{path.name} does not state its resolution. Give its µm/px {way_out}.")
+        if not PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]:
+            raise InputError(
+                f"{path.name} is said to have {mpp:.4g} µm/px, which no scanner produces. "
+                f"Give its true resolution {way_out}."
+            )
+        return cls(path, reader.levels[0].size, mpp, _sampled_hash(path))
+
+    @property
+    def reader(self) -> Reader:
+        return open_slide_file(self.path)
+
+    @property
+    def is_flat(self) -> bool:
+        """A plain picture, as opposed to a scanner's slide or a pyramid."""
+        return len(self.reader.levels) == 1 and not isinstance(self.reader, OpenSlideReader)
+
+    def at(self, mpp: float) -> "View":
+        """The slide at about `mpp`, read from the coarsest level that is fine enough."""
+        wanted = mpp / self.mpp
+        factors = [level.downsample for level in self.reader.levels]
+        usable = [index for index, factor in enumerate(factors) if factor <= wanted * (1 + SNAP)]
+        level = max(usable, key=factors.__getitem__, default=0)
+        step = wanted / factors[level]
+        if abs(round(step) / step - 1) <= SNAP:
+            step = round(step)
+        return View(self, level, step, step * factors[level])
+
+    def overview(self, mpp: float, max_side: int) -> "View":
+        return self.at(max(mpp, self.mpp * max(self.size) / max_side))
+
+
+@dataclass(frozen=True)
+class View:
+    """A slide as one RGB image, each of whose pixels spans `scale` level-0 pixels."""
+
+    slide: Slide
+    level: int
+    step: float
+    """Pixels of the level for each pixel of the view."""
+    scale: float
+
+    @property
+    def mpp(self) -> float:
+        return self.slide.mpp * self.scale
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        width, height = self.slide.size
+        return max(round(width / self.scale), 1), max(round(height / self.scale), 1)
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, *self.size)
+
+    def read(self, window: Window) -> np.ndarray:
+        """(height, width, 3) uint8, white outside the slide. Memory is bounded whatever the level."""
+        inside = window.intersection(self.whole)
+        side = max(int(_MAX_SOURCE_SIDE / self.step), 1)
+        if inside == window and max(window.width, window.height) <= side:
+            return self._resample(window)
+
+        def part(column: int, row: int) -> np.ndarray:
+            place = Window(inside.x + column * side, inside.y + row * side, side, side)
+            return self._resample(place.intersection(inside))
+
+        shifted = window._replace(x=window.x - inside.x, y=window.y - inside.y)
+        return assemble(shifted, (inside.width, inside.height), (side, side), part, (3,))
+
+    def read_cached(self, window: Window) -> np.ndarray:
+        """`read` through a bounded cache, for training, which returns to the same places."""
+        return assemble(window, self.size, (BLOCK, BLOCK), lambda *place: _block(self, *place), (3,))
+
+    def _resample(self, window: Window) -> np.ndarray:
+        reader, size = self.slide.reader, (window.width, window.height)
+        with decoding(self.slide.path):
+            if isinstance(self.step, int):
+                pixels = reader.read(self.level, Window(*(value * self.step for value in window)))
+                return pixels if self.step == 1 else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            left, top, right, bottom = window.level0(self.step)
+            margin = math.ceil(max(self.step, 2))  # The filter's reach, so that neighbouring reads agree.
+            x, y = max(int(left) - margin, 0), max(int(top) - margin, 0)
+            source = Window(x, y, math.ceil(right) + margin - x, math.ceil(bottom) + margin - y)
+            pixels = reader.read(self.level, source)
+        kernel = Image.Resampling.HAMMING if self.step > 1 else Image.Resampling.BICUBIC
+        box = (left - x, top - y, right - x, bottom - y)
+        return np.asarray(Image.fromarray(pixels).resize(size, kernel, box))
+
+
+@cached(LRUCache(CACHE_BYTES, getsizeof=lambda block: block.nbytes), lock=threading.Lock())
+def _block(view: View, column: int, row: int) -> np.ndarray:
+    return view.read(Window(column * BLOCK, row * BLOCK, BLOCK, BLOCK).intersection(view.whole))
+
+
+def _sampled_hash(path: Path, blocks: int = 64, length: int = 16384) -> str:
+    size = path.stat().st_size
+    hasher = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for offset in np.linspace(0, max(size - length, 0), blocks):
+            file.seek(int(offset))
+            hasher.update(file.read(length))
+    return hasher.hexdigest()[:16]

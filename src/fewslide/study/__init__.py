@@ -1,0 +1,1 @@
+"""Settings, the slide table, classes, and splits by case."""

@@ -1,0 +1,80 @@
+"""From a study file, a preset and overrides to validated settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from fewslide.errors import InputError, did_you_mean, located
+from fewslide.files import read_text
+from fewslide.study.presets import PRESETS
+from fewslide.study.settings import METHODS, Settings
+
+
+def load_settings(path: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """The preset yields to the file, and the file to `overrides`, whose keys may be dotted."""
+    with located(path):
+        try:
+            given = tomllib.loads(read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"the file is not valid TOML: {error}. Text needs straight quotes, paths forward slashes, "
+                "and numbers a decimal point."
+            ) from error
+        for key, value in (overrides or {}).items():
+            for part in reversed(key.split(".")):
+                value = {part: value}
+            given = merged(given, value)
+        return settings_from(given)
+
+
+def settings_from(given: Mapping[str, Any]) -> Settings:
+    task = str(given.get("task"))
+    base = {
+        "method": METHODS.get(task, ("",))[0],
+        **PRESETS.get((task, str(given.get("preset", "default"))), {}),
+    }
+    if task == "detect" and "encoder" in given:  # A detector has one encoder only: its network's.
+        base = merged(base, {"network": {"encoder": given["encoder"]}})
+    try:
+        return Settings.model_validate(merged(base, given))
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(problem) for problem in error.errors())) from error
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def setting_keys() -> list[str]:
+    keys = []
+    for name, field in Settings.model_fields.items():
+        section = isinstance(field.default, BaseModel)
+        keys += [f"{name}.{key}" for key in type(field.default).model_fields] if section else [name]
+    return keys
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        elsewhere = [known for known in setting_keys() if known.split(".")[-1] == problem["loc"][-1]]
+        hint = f" Did you mean {elsewhere[0]!r}?" if elsewhere else did_you_mean(key, setting_keys())
+        return f"there is no setting {key!r}.{hint}"
+    if problem["type"] == "missing":
+        return f"the setting {key!r} is required."
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{key} = {problem['input']!r}: {message}." if key else f"{message}."

@@ -1,0 +1,73 @@
+"""What each preset changes in the defaults of `settings`, for each task."""
+
+from typing import Any
+
+_ALL_LAYERS = {"encoder_rate": 1.0, "frozen_stride": 0, "frozen_norm": False}
+
+PRESETS: dict[tuple[str, str], dict[str, Any]] = {
+    ("segment", "default"): {},
+    ("detect", "default"): {
+        "network": {"encoder": "resnet18"},
+        "training": {
+            "epochs": 40,
+            "learning_rate": 2e-3,
+            "oversample": 4,
+            "encoder_rate": 1.0,
+            "frozen_stride": 2,
+        },
+    },
+    ("segment", "paper"): {
+        "encoder": "uni",
+        "network": {"architecture": "unet++", "encoder": "efficientnet-b0"},
+        "training": {
+            "tile": 512,
+            "tile_overlap": 128,
+            "sampling": "grid",
+            **_ALL_LAYERS,
+            "batch": 4,
+            "epochs": 36,
+            "learning_rate": 5e-4,
+            "schedule": "step",
+            "weight_decay": 0.0,
+            "class_weighting": 1.0,
+            "stain_jitter": 0.0,
+            "zoom_jitter": 0.0,
+            "keep": "best",
+        },
+        "pseudo": {"from_teacher": False, "max_windows": 0},
+        "swarm": {"max_tiles": 0, "from_generalist": False},
+        "prediction": {"window": 512, "overlap": 128},
+    },
+    ("detect", "paper"): {
+        "validation_share": 1 / 3,
+        "network": {"architecture": "yolov8l"},
+        "training": {
+            "tile": 640,
+            "tile_scales": [680 / 640, 1.5, 2.0],
+            "sampling": "grid",
+            **_ALL_LAYERS,
+            "batch": 64,
+            "epochs": 500,
+            "patience": 50,
+            "keep": "best",
+            "stain_jitter": 0.0,
+            "zoom_jitter": 0.0,
+        },
+        "pseudo": {"threshold": 0.5, "max_windows": 0, "artefacts": False},
+        "style": {
+            "filters": 32,
+            "levels": 4,
+            "blocks": 5,
+            "instance_norm": True,
+            "critic_filters": 64,
+            "critic_layers": 3,
+            "tile": 640,
+            "batch": 4,
+            "steps": None,
+            "cycle_weight": 10.0,
+            "learning_rate": 1e-4,
+            "schedule": "constant",
+        },
+        "prediction": {"scales": [1.5, 2.0]},
+    },
+}

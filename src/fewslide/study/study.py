@@ -1,0 +1,80 @@
+"""A study: its settings and its slides, with no patient on both sides of the split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewslide.errors import InputError, Problems, did_you_mean
+from fewslide.study.config import load_settings
+from fewslide.study.settings import Settings
+from fewslide.study.table import Row, read_table, resolve
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    settings: Settings
+    rows: list[Row]
+    notes: list[str]
+    """What the user should know about the input, though it does not stop the work."""
+
+    @classmethod
+    def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Study":
+        path = path / "study.toml" if path.is_dir() else path
+        settings = load_settings(path, overrides)
+        notes: list[str] = []
+        rows = read_table(resolve(path.parent, settings.slides), notes)
+        _refuse_leaks(rows)
+        sites = sorted({row.site for row in rows if row.split == "train"})
+        for site in set(settings.adapt_sites or []) - set(sites):
+            raise InputError(
+                f"{path}: no train row is from {site!r}, in adapt_sites.{did_you_mean(site, sites)}"
+            )
+        study = cls(path.parent, settings, rows, notes)
+        if study.grandqc and not study.grandqc.is_dir():
+            raise InputError(f"{path}: there is no folder {study.grandqc} of GrandQC masks.")
+        return study
+
+    @property
+    def grandqc(self) -> Path | None:
+        return resolve(self.folder, self.settings.grandqc) if self.settings.grandqc else None
+
+
+def _refuse_leaks(rows: list[Row]) -> None:
+    problems = Problems()
+    first_of_case: dict[str, Row] = {}
+    first_of_file: dict[str, Row] = {}
+    for row in rows:
+        with problems.catching(row.place):
+            twin = first_of_file.setdefault(row.slide.key, row)
+            if twin is not row:
+                raise InputError(
+                    f"{row.name} is the same slide as {twin.name} ({twin.place}). Remove one row."
+                )
+            other = first_of_case.setdefault(row.case, row)
+            if other.split != row.split:
+                raise InputError(
+                    f"case {row.case} is in the {row.split} split here and in the {other.split} split in "
+                    f"{other.place}. Put all slides of a case on one side."
+                )
+    problems.raise_any()
+
+
+def choose_validation(counts: Mapping[str, np.ndarray], share: float, seed: int) -> list[str]:
+    """Draw cases to hold out, given the amount of each class in each annotated case.
+
+    A case is passed over if holding it out would leave training with under half of some class.
+    """
+    cases = sorted(counts)
+    wanted = max(round(len(cases) * share), 1) if share else 0
+    total = np.sum([counts[case] for case in cases], axis=0)
+    left, chosen = total, list[str]()
+    for index in np.random.default_rng(seed).permutation(len(cases)):
+        remaining = left - counts[cases[index]]
+        if len(chosen) < min(wanted, len(cases) - 1) and (remaining >= total / 2).all():
+            left = remaining
+            chosen.append(cases[index])
+    return sorted(chosen)
