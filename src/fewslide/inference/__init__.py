@@ -1,0 +1,1 @@
+"""The tiled predictor, and scoring with it."""

@@ -1,0 +1,1 @@
+"""Dice, AP, FID and their uncertainty."""

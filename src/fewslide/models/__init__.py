@@ -1,0 +1,1 @@
+"""Encoders, networks, devices and the saved model."""

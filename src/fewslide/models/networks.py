@@ -1,0 +1,169 @@
+"""The networks. Each takes (B, 3, H, W) RGB from 0 to 1, with sides that are multiples of 32."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewslide.errors import InputError
+from fewslide.models.encoders import EncoderSpec, build_encoder
+
+SIDE_MULTIPLE = 32
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(spec.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(spec.std).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class Network(nn.Module):
+    """What the training loop and the tiled predictor need of a network."""
+
+    encoder: Any
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        """For each image, (C, H, W) class scores or (N, 6) boxes of `confidence` or more.
+
+        A box is left, top, right, bottom, confidence and class.
+        """
+        raise NotImplementedError
+
+
+class Pyramid(nn.Module):
+    """A narrow feature pyramid that turns an encoder's maps into `outputs` maps at `stride`."""
+
+    WIDTH = 64
+
+    def __init__(self, encoder: Any, outputs: int, stride: int) -> None:
+        super().__init__()
+        reductions, channels = encoder.feature_info.reduction(), encoder.feature_info.channels()
+        self._used = [index for index, reduction in enumerate(reductions) if reduction >= stride]
+        self._stride = stride
+        self.lateral = nn.ModuleList(self._layer(channels[index], 1) for index in self._used)
+        self.mix = nn.Sequential(self._layer(self.WIDTH, 3), nn.ReLU(), self._layer(self.WIDTH, 3), nn.ReLU())
+        self.out = nn.Conv2d(self.WIDTH, outputs, 1)
+
+    def _layer(self, channels: int, side: int) -> nn.Module:
+        convolution = nn.Conv2d(channels, self.WIDTH, side, padding=side // 2, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(self.WIDTH))
+
+    def forward(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
+        levels = [layer(maps[index]) for layer, index in zip(self.lateral, self._used, strict=True)]
+        merged = levels.pop()
+        for level in reversed(levels):
+            merged = level + _resized(merged, level.shape[2:])
+        mixed = self.mix(_resized(merged, [side // self._stride for side in size]))
+        with torch.autocast(mixed.device.type, enabled=False):  # bf16 is too coarse for peaks and box edges.
+            return self.out(mixed.float())
+
+
+def _resized(maps: Tensor, size: Any) -> Tensor:
+    return (
+        maps if tuple(size) == maps.shape[2:] else functional.interpolate(maps, tuple(size), mode="bilinear")
+    )
+
+
+class Light(Network):
+    """Any timm encoder under a feature pyramid."""
+
+    def __init__(self, spec: EncoderSpec, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.normalise = Normalise(spec)
+        self.encoder = build_encoder(spec, features_only=True)
+        self.head = Pyramid(self.encoder, outputs, stride)
+
+    def maps(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        patch = self.encoder.feature_info.reduction()[-1]  # A transformer needs whole patches.
+        fitted = _resized(images, [math.ceil(side / patch) * patch for side in (height, width)])
+        return self.head(self.encoder(self.normalise(fitted)), (height, width))
+
+
+class Segmenter(Network):
+    """`forward` gives (B, C, H, W) logits."""
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return list(self(images).float().softmax(1))
+
+
+class LightSegmenter(Light, Segmenter):
+    def __init__(self, spec: EncoderSpec, classes: int) -> None:
+        super().__init__(spec, classes, stride=8)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _resized(self.maps(images).contiguous(), images.shape[2:])
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return list(_resized(self.maps(images).softmax(1).contiguous(), images.shape[2:]))
+
+
+class UnetPlusPlus(Segmenter):
+    def __init__(self, spec: EncoderSpec, classes: int) -> None:
+        from segmentation_models_pytorch import UnetPlusPlus as Published  # Slow to import.
+
+        super().__init__()
+        self.normalise = Normalise(spec)
+        try:
+            published = Published(f"tu-{spec.architecture}", encoder_weights=None, classes=classes)
+        except (ValueError, IndexError, RuntimeError) as error:
+            raise InputError(
+                f"UNet++ needs an encoder with five scales, which {spec.architecture} is not. "
+                "Choose a convolutional one, or the light architecture."
+            ) from error
+        self.encoder = published.encoder.model
+        self.decoder, self.head = published.decoder, published.segmentation_head
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = self.normalise(images)
+        return self.head(self.decoder([images, *self.encoder(images)]))
+
+
+class LightDetector(Light):
+    """An anchor-free detector. Each cell of 4 px holds a centre logit, a box, and class logits."""
+
+    STRIDE = 4
+
+    def __init__(self, spec: EncoderSpec, classes: int) -> None:
+        super().__init__(spec, 5 + classes, self.STRIDE)
+        nn.init.normal_(self.head.out.weight, std=0.01)
+        self.head.out.bias = nn.Parameter(torch.tensor([-3.0] + [0.0] * (4 + classes)))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Centre logits (B, h, w), boxes in image pixels (B, h, w, 4), and class logits (B, h, w, C)."""
+        maps = self.maps(images).permute(0, 2, 3, 1)
+        ys, xs = ((torch.arange(side, device=maps.device) + 0.5) * self.STRIDE for side in maps.shape[1:3])
+        cells = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)
+        # Sizes are logarithms, and shifts are shares of the size, so that one head fits objects of any size.
+        halves = 16 * maps[..., 3:5].clamp(-4, 5).exp()
+        centres = cells + maps[..., 1:3] * halves
+        return maps[..., 0], torch.cat([centres - halves, centres + halves], dim=-1), maps[..., 5:]
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        centre, boxes, logits = self(images)
+        share, classes = logits.softmax(-1).max(-1)
+        scores = centre.sigmoid() * share
+        peaks = (centre == functional.max_pool2d(centre, 3, 1, 1)) & (scores >= confidence)
+        table = torch.cat([boxes, scores[..., None], classes[..., None]], dim=-1)
+        return [rows[found] for rows, found in zip(table, peaks, strict=True)]
+
+
+class Embedder(nn.Module):
+    """A frozen encoder as a map from images to (B, D) vectors."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.normalise = Normalise(spec)
+        self.encoder = build_encoder(spec, num_classes=0)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(self.normalise(images)).float()

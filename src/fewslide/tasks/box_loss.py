@@ -1,0 +1,64 @@
+"""Targets and loss of the light detector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
+
+from fewslide.models.networks import LightDetector
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.tasks.base import Tile
+
+STRIDE = LightDetector.STRIDE
+SPREAD = 0.16
+"""The standard deviation of an object's peak, as a share of its size."""
+BOX_WEIGHT = 2.0
+
+
+def detection_loss(
+    output: tuple[Tensor, Tensor, Tensor], tiles: Sequence[Tile], class_weights: Tensor
+) -> Tensor:
+    """Focal loss on a soft peak for each object; near the peak, its box and its class.
+
+    Unlabelled cells have no loss. Each object counts once for box and class, whatever its size.
+    """
+    centre, boxes, logits = output
+    targets = zip(*(_targets(tile) for tile in tiles), strict=True)
+    peak, peak_weight, share, true_boxes, classes = (
+        torch.from_numpy(np.stack(t)).to(centre.device) for t in targets
+    )
+    miss = functional.binary_cross_entropy_with_logits(centre, peak, reduction="none")
+    centre_loss = (miss * (centre.sigmoid() - peak).square() * peak_weight).sum()
+    near = share > 0
+    box_loss = generalized_box_iou_loss(boxes[near], true_boxes[near])
+    class_loss = functional.cross_entropy(logits[near], classes[near], class_weights, reduction="none")
+    object_loss = ((BOX_WEIGHT * box_loss + class_loss) * share[near]).sum()
+    return 4 * centre_loss / (peak * peak_weight).sum().clamp(min=8) + object_loss / share.sum().clamp(min=2)
+
+
+def _targets(tile: Tile) -> tuple[np.ndarray, ...]:
+    """For each cell: the peak's height and weight, its share in its object, and that one's box and class."""
+    labelled = tile.area[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] != UNLABELLED
+    peak, share = np.zeros((2, *labelled.shape), np.float32)
+    weight = labelled.astype(np.float32)
+    boxes, classes = np.zeros((*labelled.shape, 4), np.float32), np.zeros(labelled.shape, np.int64)
+    centres, sigmas = tile.boxes.centres / STRIDE - 0.5, np.maximum(tile.boxes.sizes * SPREAD / STRIDE, 0.6)
+    starts = np.maximum(np.ceil(centres - 3 * sigmas), 0).astype(int)
+    stops = np.minimum(np.floor(centres + 3 * sigmas) + 1, labelled.shape[::-1]).astype(int)
+    for index, (centre, sigma, start, stop) in enumerate(zip(centres, sigmas, starts, stops, strict=True)):
+        across, down = (
+            np.exp(-0.5 * ((np.arange(start[k], stop[k]) - centre[k]) / sigma[k]) ** 2) for k in (0, 1)
+        )
+        bump = np.outer(down / down.max(), across / across.max())
+        place = slice(start[1], stop[1]), slice(start[0], stop[0])
+        owned = bump > peak[place]
+        mass = bump.sum()
+        peak[place][owned] = bump[owned]
+        # A large object spans many cells, and would drown out the small ones at full weight.
+        weight[place][owned] *= min((4 / mass) ** 0.5, 1)
+        share[place][owned] = np.where(bump > 0.05, bump / mass, 0)[owned]
+        boxes[place][owned], classes[place][owned] = tile.boxes.xyxy[index], tile.boxes.classes[index]
+    return peak, weight, share, boxes, classes

@@ -1,0 +1,150 @@
+"""Tissue segmentation: a class for each pixel."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fewslide.annotations.convert import ShapeRaster, trace
+from fewslide.annotations.labels import Labels
+from fewslide.annotations.qupath import predicted_feature
+from fewslide.annotations.reading import MASK_SUFFIXES, UNCORRECTED, plain, read_drawing, sort_shapes
+from fewslide.annotations.shapes import polygons_of
+from fewslide.errors import InputError
+from fewslide.metrics.overlap import confusion, overlap_scores
+from fewslide.models.bundle import Card
+from fewslide.slides.grid import Window, cover
+from fewslide.slides.rasters import UNLABELLED, MaskFile, Raster
+from fewslide.slides.readers import open_mask_file
+from fewslide.slides.slide import Slide, View
+from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.study.settings import Settings
+from fewslide.study.table import Row
+from fewslide.tasks.base import Sample, Sizes, Tile, note_skipped, rare, value_shares
+from fewslide.tasks.blending import Blender, best_class
+
+_TUMOUR = ("tumor", "tumour")
+_STROMA = ("tumorstroma", "tumourstroma", "tumor:stroma", "tumour:stroma", "stroma")
+
+
+class Segment:
+    score = "dice"
+    needs_calibration = False
+
+    def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
+        assert row.annotations
+        if row.annotations.suffix.lower() in MASK_SUFFIXES:
+            return _read_mask(row.annotations, row, len(settings.classes))
+        drawing = read_drawing(row.annotations, row.slide, settings.classes)
+        if drawing.complete:
+            raise InputError("it holds boxes, but segmentation needs outlines (QuPath GeoJSON) or a mask.")
+        annotation = sort_shapes(drawing, row.slide, settings.classes, settings.aliases, row.corrected)
+        outlines = [(polygons_of(geometry), value) for geometry, value in annotation.shapes]
+        annotation.skipped["are points or lines"] = sum(not len(parts) for parts, _ in outlines)
+        note_skipped(row, annotation.skipped, notes)
+        # Large shapes are painted first, so that the inner of two nested ones wins.
+        painted = sorted(((part, value) for parts, value in outlines for part in parts), key=_largest_first)
+        if settings.fill_class:
+            fill = settings.class_index(settings.fill_class)
+            painted[:0] = [(part, fill) for region in annotation.regions for part in polygons_of(region)]
+        if all(value == UNLABELLED for _, value in painted):
+            return None
+        return Labels(ShapeRaster([part for part, _ in painted], [value for _, value in painted]))
+
+    def check_classes(self, amounts: np.ndarray, settings: Settings) -> None:
+        if np.count_nonzero(amounts) < 2:
+            raise InputError(
+                f"Only the class {settings.classes[amounts.argmax()]!r} is labelled, so a model would "
+                "predict it everywhere. Annotate another class, or draw Region* boxes round the fully "
+                "annotated areas and set fill_class. In a mask, 255 is unlabelled and classes count from 0."
+            )
+
+    def sizes(self, samples: Sequence[Sample], mpp: float) -> Sizes:
+        return Sizes(tile=192, window=1024, overlap=128, min_steps=300)
+
+    def census(self, labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
+        shares = value_shares(labels.area, view, windows, classes)
+        return np.column_stack([shares, shares.sum(axis=1)])
+
+    def draw_weights(
+        self, census: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int
+    ) -> np.ndarray:
+        return census[:, -1] * np.where(census[:, :-1] @ rare(totals), oversample, 1)
+
+    def loss(self, output: Tensor, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
+        target = torch.from_numpy(np.stack([tile.area for tile in tiles])).to(output.device).long()
+        if (target == UNLABELLED).all():
+            return output.sum() * 0
+        return functional.cross_entropy(output.float(), target, class_weights, ignore_index=UNLABELLED)
+
+    def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> Blender:
+        return Blender(slide.at(card.mpp), card.window, card.overlap, wanted)
+
+    def tally_tile(self, tile: Tile, output: Tensor, card: Card) -> np.ndarray:
+        return confusion(tile.area, best_class(output), len(card.classes))
+
+    def tally(self, truth: Labels, predicted: Labels, view: View, card: Card) -> np.ndarray:
+        classes = len(card.classes)
+        matrix = np.zeros((classes, classes + 1), np.int64)
+        for window in _windows_on(truth.area, view):
+            true, found = (side.area.read(view.scale, window) for side in (truth, predicted))
+            matrix += confusion(true, found, classes)
+        return matrix
+
+    def pool(self, tallies: Sequence[np.ndarray]) -> np.ndarray:
+        return np.sum(tallies, axis=0)
+
+    def scores(self, tally: np.ndarray, card: Card) -> dict[str, np.ndarray]:
+        return overlap_scores(tally)
+
+    def details(self, tally: np.ndarray, card: Card) -> dict[str, Any]:
+        return {"confusion": tally[:, :-1].tolist()}
+
+    def calibrate(self, card: Card, tallies: Sequence[np.ndarray], totals: np.ndarray) -> Card:
+        return card
+
+    def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
+        for index, polygons in trace(predicted.area, view).items():
+            for polygon in polygons:
+                yield predicted_feature(polygon, card.classes[index], card.colours[index], "annotation", {})
+
+    def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
+        pixels = np.zeros(256, np.int64)
+        for window in _windows_on(predicted.area, view):
+            pixels += np.bincount(predicted.area.read(view.scale, window).ravel(), minlength=256)
+        areas = pixels[: len(card.classes)] * (view.mpp / 1000) ** 2
+        row: dict[str, Any] = {"tissue mm2": round(float(areas.sum()), 6)}
+        row |= {f"{name} mm2": round(float(area), 6) for name, area in zip(card.classes, areas, strict=True)}
+        by_name = dict(zip(map(plain, card.classes), areas.tolist(), strict=True))
+        tumour, stroma = (
+            next((by_name[n] for n in names if n in by_name), None) for names in (_TUMOUR, _STROMA)
+        )
+        if tumour is not None and stroma is not None:
+            row["tumour-stroma ratio"] = round(tumour / (tumour + stroma), 4) if tumour + stroma else None
+        return [row]
+
+
+def _largest_first(painted: tuple[shapely.Geometry, int]) -> tuple[float, int]:
+    return -shapely.Polygon(painted[0].exterior).area, painted[1]
+
+
+def _windows_on(raster: Raster, view: View) -> list[Window]:
+    return [window for window in cover(view.size, 2048) if raster.touches(window.level0(view.scale))]
+
+
+def _read_mask(path: Path, row: Row, classes: int) -> Labels | None:
+    if PREDICTION_MARK in open_mask_file(path).description and not row.corrected:
+        raise InputError(UNCORRECTED)
+    mask = MaskFile.over(path, Window(0, 0, *row.slide.size))
+    values = mask.values() - {UNLABELLED}
+    if values and max(values) >= classes:
+        raise InputError(
+            f"it holds the value {max(values)}, but the study's classes are 0 to {classes - 1}, "
+            f"with {UNLABELLED} for unlabelled pixels."
+        )
+    return Labels(mask) if values else None
