@@ -1,0 +1,135 @@
+"""A case's signature: the encoder's vectors of a few tiles that stand for its tumour."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+from fewslide.annotations.labels import Labels
+from fewslide.annotations.reading import plain
+from fewslide.files import digest
+from fewslide.models.bundle import class_colours
+from fewslide.models.encoders import Encoder
+from fewslide.models.networks import Embedder
+from fewslide.progress import track
+from fewslide.runs.fitting import Fitted
+from fewslide.runs.run import Run
+from fewslide.slides.grid import Bounds, Window, whole_tiles
+from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.tasks.base import Sample, value_shares
+
+FINDER_CLASSES = ["tumour", "other tissue", "background"]
+_BATCH = 16
+
+
+def signature_encoder(run: Run) -> Encoder:
+    return Encoder.find(run.settings.encoder, run.settings.network.pretrained, run.study.folder)
+
+
+def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
+    """The real vector nearest each of k centroids. With k distinct vectors or fewer, all of those."""
+    distinct = np.unique(vectors, axis=0)
+    if len(distinct) <= k:
+        return distinct
+    centroids = KMeans(k, n_init=10, random_state=seed).fit(vectors.astype(np.float64)).cluster_centers_
+    return vectors[cdist(centroids, vectors).argmin(axis=1)]
+
+
+def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: int) -> dict[str, np.ndarray]:
+    """The (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
+    settings, device = run.settings.swarm, run.device
+
+    @cache
+    def embedder() -> Embedder:
+        torch.manual_seed(0)
+        module = Embedder(encoder.spec)
+        encoder.load_into(module.encoder)
+        return device.place(module).eval()
+
+    @torch.inference_mode()
+    def encode(sample: Sample, folder: Path) -> None:
+        view = sample.row.slide.at(run.settings.mpp)
+        windows = whole_tiles(view.size, settings.tile)
+        shares = value_shares(sample.labels.area, view, windows, tumour + 1)[:, tumour]
+        chosen = np.random.default_rng(0).permutation(np.flatnonzero(shares > settings.tumour_share))
+        chosen = np.sort(chosen[: settings.max_tiles or None])
+        vectors = []
+        for start in range(0, len(chosen), _BATCH):
+            tiles = np.stack([view.read_cached(windows[index]) for index in chosen[start : start + _BATCH]])
+            network = embedder()
+            with device.autocast():
+                vectors.append(network(device.images(tiles)).cpu().numpy())
+        np.save(folder / "vectors.npy", np.concatenate(vectors) if vectors else np.zeros((0, 0)))
+
+    shared = settings.model_dump(include={"tile", "tumour_share", "max_tiles"})
+    shared |= {"encoder": encoder.identity(), "mpp": run.settings.mpp, "tumour": tumour}
+    files: dict[str, list[Path]] = {}
+    for sample in track(samples, "Encoding tumour tiles"):
+        stage = run.stages.run("vectors", shared | {"sample": sample.key}, partial(encode, sample))
+        files.setdefault(sample.row.case, []).append(stage.folder / "vectors.npy")
+    found = {}
+    for case, paths in files.items():
+        vectors = [array for array in map(np.load, paths) if len(array)]
+        found[case] = (
+            representatives(np.concatenate(vectors), settings.k, run.settings.seed)
+            if vectors
+            else np.zeros(0)
+        )
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _FinderClasses:
+    """A study's classes as the tumour finder's three. Unlabelled pixels stay unlabelled."""
+
+    labels: Raster
+    tissue: Raster
+    table: np.ndarray
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        values = self.table[self.labels.read(scale, window)]
+        values[(values == 1) & (self.tissue.read(scale, window) == UNLABELLED)] = 2
+        return values
+
+    def touches(self, bounds: Bounds) -> bool:
+        return self.labels.touches(bounds)
+
+
+def find_tumour(run: Run, generalist: Fitted) -> list[Sample]:
+    """Train the tumour finder, and have it label the unannotated slides."""
+    settings = run.settings
+    table = np.full(256, UNLABELLED, np.uint8)
+    table[: len(settings.classes)] = [
+        2 if plain(name) in ("background", "glass") else 1 for name in settings.classes
+    ]
+    table[settings.expert_indices[0]] = 0
+
+    def simplified(samples: Sequence[Sample]) -> list[Sample]:
+        return [
+            replace(
+                sample,
+                labels=Labels(_FinderClasses(sample.labels.area, run.tissue(sample.row).labels.area, table)),
+                key=digest([sample.key, table.tolist()]),
+            )
+            for sample in samples
+        ]
+
+    card = run.card.model_copy(update={"classes": FINDER_CLASSES, "colours": class_colours(3)})
+    changes = {"tile": settings.swarm.tile, "tile_overlap": 0}
+    start = None
+    if settings.swarm.from_generalist:
+        start, changes = generalist, changes | run.steps(2 * settings.swarm.step_share)
+    finder = run.fit(
+        "Tumour finder",
+        simplified(run.annotated),
+        changes,
+        card=card,
+        validation=simplified(run.validation),
+        start=start,
+    )
+    return run.label([(row, finder) for row in run.unannotated], "Finding tumour")

@@ -1,0 +1,107 @@
+"""Domain adaptation with residual CycleGANs (Matsui et al., npj Digit Med 8, 778, 2025)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from fewslide.errors import InputError
+from fewslide.files import digest
+from fewslide.methods.baselines import self_train
+from fewslide.models.device import Device
+from fewslide.models.translators import Generator
+from fewslide.runs.fitting import CHECKS, Fitted, save_history
+from fewslide.runs.run import Run
+from fewslide.study.settings import Training
+from fewslide.tasks.base import Sample
+from fewslide.training.cycle_gan import CycleGan, translate
+from fewslide.training.loop import Schedule, cosine, train
+from fewslide.training.tiles import Sampler, TileSet
+
+PATIENCE = 3
+MAX_SLIDES = 40
+"""Slides of a site that teach its look. More add time, not stains."""
+
+
+def gan(run: Run) -> Fitted:
+    """Learn from the annotated tiles, and from their copies in the style of each other site."""
+    return run.fit("GAN-augmented model", run.annotated, styles=fit_translators(run))
+
+
+def gan_pseudo_label(run: Run) -> Fitted:
+    """The GAN-augmented model labels the original unannotated slides."""
+    return self_train(run, gan(run))
+
+
+@dataclass(frozen=True, eq=False)
+class Translators:
+    key: str
+    generators: dict[tuple[str, str], nn.Module]
+    """By source site and target site."""
+    device: Device
+
+    def targets(self, site: str) -> list[str]:
+        return [target for source, target in self.generators if source == site]
+
+    def translate(self, images: Tensor, source: str, target: str) -> Tensor:
+        return translate(self.generators[source, target], images, self.device)
+
+
+def fit_translators(run: Run) -> Translators:
+    """One CycleGAN for each pair of an annotated site and another site."""
+    rows = [sample.row for sample in run.annotated] + run.unannotated
+    sources = sorted({sample.row.site for sample in run.annotated})
+    targets = sorted(
+        {row.site for row in rows} if run.settings.adapt_sites is None else run.settings.adapt_sites
+    )
+    wanted = [(source, target) for source in sources for target in targets if source != target]
+    if not wanted:
+        raise InputError("Style transfer needs train rows from two sites or more. Fill in the site column.")
+
+    def tissue_of(site: str) -> list[Sample]:
+        slides = sorted((row for row in rows if row.site == site), key=lambda row: row.slide.key)
+        return [run.tissue(row) for row in slides[:MAX_SLIDES]]
+
+    generators, keys = {}, []
+    shared = run.settings.model_dump(include={"style": True, "seed": True, "mpp": True})
+    for pair in sorted({(min(pair), max(pair)) for pair in wanted}):
+        tissue = [tissue_of(site) for site in pair]
+        inputs = shared | {"slides": [[sample.key for sample in samples] for samples in tissue]}
+        stage = run.stages.run("style", inputs, partial(_fit_pair, run, pair, tissue))
+        both = nn.ModuleList(Generator(run.settings.style) for _ in pair)
+        both.load_state_dict(load_file(stage.folder / "generators.safetensors"))
+        for direction, generator in zip((pair, pair[::-1]), run.device.place(both).eval(), strict=True):
+            if direction in wanted:
+                generators[direction] = generator
+                keys.append([*direction, stage.key])
+    return Translators(digest(keys), generators, run.device)
+
+
+def _fit_pair(run: Run, pair: tuple[str, str], tissue: Sequence[Sequence[Sample]], folder: Path) -> None:
+    style, seed = run.settings.style, run.settings.seed
+    tiling = Training(tile=style.tile, zoom_jitter=0.0)
+    samplers = []
+    for site, samples in zip(pair, tissue, strict=True):
+        tiles = TileSet.of(samples, run.task, run.settings.mpp, len(run.settings.classes), tiling)
+        if not len(tiles):
+            raise InputError(
+                f"No tissue was found on the slides of {site}. Remove them, or set tissue = false."
+            )
+        samplers.append(Sampler(tiles, tiles.census[:, -1] ** 2, tiling, seed))
+    epoch = math.ceil(max(len(sampler.tiles) for sampler in samplers) / style.batch)
+    steps = style.steps or style.epochs * epoch
+    rate: Callable[[int], float] = lambda _: style.learning_rate  # noqa: E731
+    if style.schedule == "cosine":
+        rate = cosine(style.learning_rate, steps)
+    schedule = Schedule(steps, math.ceil(steps / CHECKS) if style.steps else epoch, rate, True, PATIENCE)
+
+    torch.manual_seed(seed)
+    step = CycleGan((samplers[0], samplers[1]), style, run.device)
+    save_history(train(step, schedule, seed, folder, f"Style of {pair[0]} and {pair[1]}"), folder)
+    state = {key: value.cpu().contiguous() for key, value in step.generators.state_dict().items()}
+    save_file(state, folder / "generators.safetensors")

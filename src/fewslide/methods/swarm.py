@@ -1,0 +1,54 @@
+"""Swarm of Models (Weng et al., Sci Rep 15, 45667, 2025)."""
+
+import numpy as np
+
+from fewslide.methods.baselines import supervised
+from fewslide.methods.fusion import Fused
+from fewslide.methods.matching import Matching
+from fewslide.methods.signatures import find_tumour, signature_encoder, signatures
+from fewslide.runs.cohort import amounts, by_case
+from fewslide.runs.fitting import Fitted
+from fewslide.runs.run import Run, Teacher
+from fewslide.tasks.base import Sample
+
+EXPERT_RATE_SHARE = 0.3
+
+
+def swarm(run: Run) -> Fitted:
+    """Label each unannotated case with the expert of its most similar annotated case."""
+    encoder = signature_encoder(run)  # First, so that a gated encoder is refused before any long work.
+    generalist = supervised(run)
+    experts = fit_experts(run, generalist)
+    annotated = signatures(run, encoder, run.annotated + run.validation, run.settings.expert_indices[0])
+    unannotated = signatures(run, encoder, find_tumour(run, generalist), tumour=0)
+    matching = Matching.of(annotated, unannotated, experts.keys(), run.settings.swarm)
+    run.findings["swarm"] = matching.describe(run.study.rows)
+    teachers = [(row, experts.get(matching.expert_for(row.case), generalist)) for row in run.unannotated]
+    return run.fit_student("Final model", run.label(teachers), generalist)
+
+
+def fit_experts(run: Run, generalist: Fitted) -> dict[str | None, Teacher]:
+    """One expert for each annotated case, fused with the generalist.
+
+    A case with one class only, or without an expert class, could change none of the generalist's labels.
+    """
+    experts: dict[str | None, Teacher] = {}
+    cases = by_case(run.annotated + run.validation)
+    expert_classes = run.settings.expert_indices
+    for case, samples in cases.items():
+        known = np.flatnonzero(amounts(samples, run.settings)[:-1]).tolist()
+        if len(known) > 1 and set(known) & set(expert_classes):
+            expert = _fit_expert(run, f"Expert {case}", samples, generalist)
+            experts[case] = Fused(expert, generalist, tuple(expert_classes), tuple(known))
+    return experts
+
+
+def _fit_expert(run: Run, name: str, samples: list[Sample], generalist: Fitted) -> Fitted:
+    settings, training = run.settings.swarm, run.plan.training
+    held_out = settings.expert_validation if training.chooses_checkpoint else 0
+    if not settings.from_generalist:
+        return run.fit(name, samples, validation=(), held_out_share=held_out)
+    brief = run.steps(settings.step_share) | {"learning_rate": training.learning_rate * EXPERT_RATE_SHARE}
+    return run.fit(
+        name, samples, brief, validation=(), held_out_share=held_out, start=generalist, frozen_norm=True
+    )

@@ -1,0 +1,67 @@
+"""The plan: what the settings leave open, decided once from the labels and the device."""
+
+import math
+
+import numpy as np
+from pydantic import BaseModel
+
+from fewslide.errors import InputError
+from fewslide.models.device import Device
+from fewslide.runs.cohort import Cohort, amounts, by_case
+from fewslide.study.settings import Prediction, Settings, Training
+from fewslide.study.study import choose_validation
+from fewslide.tasks import TASKS
+
+CPU_BATCH = 8
+CPU_MAX_BATCH_PIXELS = 8 * 256**2
+CPU_MAX_STEPS = 1200
+GPU_FACTOR = {"cpu": 1, "mps": 2, "cuda": 4}
+"""Batches and steps both grow by this factor where there is the speed for it."""
+
+
+class Plan(BaseModel):
+    training: Training
+    prediction: Prediction
+    validation_cases: list[str]
+    class_totals: list[float]
+    """The amount of each class in the training cases."""
+
+
+def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
+    if not cohort.annotated:
+        raise InputError(
+            "No training slide is annotated. Fill in the annotations column for some train rows."
+        )
+    task, training = TASKS[settings.task], settings.training
+    in_case = {case: amounts(samples, settings) for case, samples in by_case(cohort.annotated).items()}
+    task.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
+    held_out = choose_validation(
+        {c: a[:-1] for c, a in in_case.items()}, settings.validation_share, settings.seed
+    )
+    *totals, pixels = np.sum(
+        [amount for case, amount in in_case.items() if case not in held_out], axis=0
+    ).tolist()
+
+    sizes, factor = task.sizes(cohort.annotated, settings.mpp), GPU_FACTOR[device.name]
+    tile = training.tile or sizes.tile
+    batch = training.batch or max(min(CPU_BATCH, CPU_MAX_BATCH_PIXELS // tile**2), 2) * factor
+    steps = training.steps
+    if steps is None and training.sampling == "random":
+        passes = math.ceil(training.epochs * pixels * factor / (batch * tile**2))
+        steps = min(max(passes, sizes.min_steps), CPU_MAX_STEPS) * factor
+    overlap = sizes.overlap if settings.prediction.overlap is None else settings.prediction.overlap
+    window = settings.prediction.window or max(sizes.window, 3 * overlap)
+    if 2 * overlap > window:
+        raise InputError(
+            f"prediction.window ({window}) must be at least twice prediction.overlap ({overlap})."
+        )
+    if training.tile_overlap >= tile:
+        raise InputError(
+            f"training.tile_overlap ({training.tile_overlap}) must be below training.tile ({tile})."
+        )
+    return Plan(
+        training=training.model_copy(update={"tile": tile, "batch": batch, "steps": steps}),
+        prediction=settings.prediction.model_copy(update={"window": window, "overlap": overlap}),
+        validation_cases=held_out,
+        class_totals=totals,
+    )

@@ -1,0 +1,176 @@
+"""What a method works with: the cohort's parts, and the two stages that all methods are made of."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from fewslide.annotations.labels import Labels
+from fewslide.files import digest, file_digest, read_json, write_json
+from fewslide.inference.predictor import Predictor
+from fewslide.inference.scoring import judge
+from fewslide.models.bundle import Card, Model, class_colours
+from fewslide.models.device import Device
+from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.progress import track
+from fewslide.runs.cohort import Cohort, slide_key
+from fewslide.runs.fitting import Fitted, Job, fit
+from fewslide.runs.plan import Plan, make_plan
+from fewslide.runs.stages import Stages
+from fewslide.slides.artefacts import grandqc_path, read_grandqc, screen_artefacts
+from fewslide.slides.rasters import Raster, Without
+from fewslide.slides.tissue import find_tissue
+from fewslide.study.study import Study
+from fewslide.study.table import Row
+from fewslide.tasks import TASKS
+from fewslide.tasks.base import Sample
+from fewslide.training.steps import Styles
+
+STUDENT_STEPS = 1.5
+"""A student has more to learn from than its teacher, but not in proportion to the unannotated area."""
+
+
+class Teacher(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    def load(self) -> Model: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Run:
+    """Methods see no test row. Nor do they get the unannotated slides of validation cases."""
+
+    def __init__(self, study: Study, cohort: Cohort, stages: Stages) -> None:
+        self.study, self.settings, self.stages = study, study.settings, stages
+        self.task = TASKS[self.settings.task]
+        self.device = Device.choose(self.settings.device)
+        self.plan = self._planned(cohort)
+        held_out = set(self.plan.validation_cases)
+        self.annotated = [sample for sample in cohort.annotated if sample.row.case not in held_out]
+        self.validation = [sample for sample in cohort.annotated if sample.row.case in held_out]
+        self.unannotated = [row for row in cohort.unannotated if row.case not in held_out]
+        if (sites := self.settings.adapt_sites) is not None:
+            self.unannotated = [row for row in self.unannotated if row.site in sites]
+        self.styles: Styles | None = None
+        """Where set, every model also trains on tiles translated to the other sites."""
+        self.fitted: dict[str, Fitted] = {}
+        self.findings: dict[str, Any] = {}
+        """What a method has to tell in metrics.json and the report."""
+
+    def _planned(self, cohort: Cohort) -> Plan:
+        """The device is no input, so a run that resumes on another follows the plan that it began with."""
+        sections = {"task", "mpp", "seed", "validation_share", "training", "prediction"}
+        inputs = self.settings.model_dump(include=sections)
+        inputs["samples"] = [[sample.key, sample.row.case] for sample in cohort.annotated]
+
+        def compute(folder: Path) -> None:
+            write_json(folder / "plan.json", make_plan(self.settings, cohort, self.device).model_dump())
+
+        return Plan(**read_json(self.stages.run("plan", inputs, compute).folder / "plan.json"))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        network = self.settings.network
+        if network.is_yolo:
+            return Encoder(EncoderSpec(architecture=network.architecture, licence="AGPL-3.0"), None)
+        return Encoder.find(network.encoder, network.pretrained, self.study.folder)
+
+    @cached_property
+    def card(self) -> Card:
+        settings, prediction = self.settings, self.plan.prediction
+        assert prediction.window and prediction.overlap is not None
+        segments = settings.task == "segment"
+        return Card(
+            task=settings.task,
+            classes=settings.classes,
+            colours=class_colours(len(settings.classes), settings.expert_indices[0] if segments else 0),
+            mpp=settings.mpp,
+            architecture=settings.network.architecture,
+            encoder=self.encoder.spec,
+            window=prediction.window,
+            overlap=prediction.overlap,
+            scales=[1.0] if segments else prediction.scales,
+            tissue=settings.tissue,
+            nms_iou=prediction.nms_iou,
+        )
+
+    def fit(
+        self, name: str, samples: Sequence[Sample], changes: Mapping[str, Any] = {}, **options: Any
+    ) -> Fitted:
+        """Train a model. `changes` alter the planned training settings, and `options` are fields of Job."""
+        job = Job(
+            self.card,
+            self.plan.training.model_copy(update=changes),
+            samples,
+            self.validation,
+            styles=self.styles,
+        )
+        job = replace(job, **options)
+
+        def compute(folder: Path) -> None:
+            model = fit(job, self.settings, self.encoder, self.device, name, folder)
+            if self.task.needs_calibration:
+                judged = judge(Predictor(model, self.device), job.validation, "Choosing the threshold")
+                tallies = [item.tally for item in judged]
+                model.card = self.task.calibrate(model.card, tallies, np.array(self.plan.class_totals))
+            model.save(folder)
+
+        self.fitted[name] = Fitted(self.stages.run("model", job.inputs(self.settings, self.encoder), compute))
+        return self.fitted[name]
+
+    def steps(self, share: float) -> dict[str, Any]:
+        """The change to the training settings for `share` of the planned steps, unless epochs decide."""
+        planned = self.plan.training.steps
+        return {"steps": max(round(planned * share), 1)} if planned else {}
+
+    def fit_student(self, name: str, labelled: Sequence[Sample], teacher: Fitted, **options: Any) -> Fitted:
+        start = teacher if self.settings.pseudo.from_teacher else None
+        return self.fit(name, [*self.annotated, *labelled], self.steps(STUDENT_STEPS), start=start, **options)
+
+    def tissue(self, row: Row) -> Sample:
+        """A slide whose only label is where its tissue is."""
+        area = find_tissue(row.slide, self.settings.tissue)
+        return Sample(row, Labels(area), digest([slide_key(row), self.settings.tissue]), pseudo=True)
+
+    def label(
+        self, teachers: Sequence[tuple[Row, Teacher]], description: str = "Pseudo-labelling"
+    ) -> list[Sample]:
+        """Have each slide labelled by its teacher: on tissue, away from artefacts."""
+        pseudo = self.settings.pseudo
+
+        @lru_cache(maxsize=1)
+        def predictor(teacher: Teacher) -> Predictor:
+            return Predictor(teacher.load(), self.device)
+
+        def label_one(row: Row, teacher: Teacher) -> Sample:
+            view = row.slide.at(self.settings.mpp)
+            grandqc = grandqc_path(row.slide, self.study.grandqc)
+
+            def compute(folder: Path) -> None:
+                tissue = find_tissue(row.slide, self.settings.tissue)
+                wanted: Raster = tissue
+                if grandqc:
+                    wanted = Without(tissue, read_grandqc(grandqc, row.slide))
+                elif pseudo.artefacts:
+                    wanted = Without(tissue, screen_artefacts(row.slide, tissue))
+                predictor(teacher).predict(row.slide, wanted, pseudo.threshold, pseudo.max_windows).save(
+                    folder, view
+                )
+
+            inputs = pseudo.model_dump(include={"threshold", "max_windows", "artefacts"})
+            inputs |= {
+                "slide": slide_key(row),
+                "teacher": teacher.key,
+                "grandqc": grandqc and file_digest(grandqc),
+            }
+            stage = self.stages.run("labels", inputs, compute)
+            return Sample(row, Labels.load(stage.folder, view), stage.key, pseudo=True)
+
+        in_order = sorted(teachers, key=lambda pair: pair[1].key)  # Each teacher is loaded once.
+        labelled = {row: label_one(row, teacher) for row, teacher in track(in_order, description)}
+        return [labelled[row] for row, _ in teachers]

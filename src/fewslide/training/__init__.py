@@ -1,0 +1,1 @@
+"""One training loop, with the steps, tiles and augmentation that it is handed."""

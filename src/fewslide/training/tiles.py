@@ -1,0 +1,159 @@
+"""Training tiles, cut from the slides as they are needed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from fewslide.annotations.labels import Boxes
+from fewslide.slides.grid import Window, whole_tiles
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.slides.slide import View
+from fewslide.study.settings import Training
+from fewslide.tasks.base import Sample, Task, Tile
+
+MIN_VISIBLE = 0.3
+"""An object with less than this share inside a tile is neither an object there nor background."""
+
+
+@dataclass(frozen=True)
+class Spot:
+    sample: Sample
+    view: View
+    window: Window
+
+
+@dataclass(frozen=True)
+class TileSet:
+    """The labelled places of some slides. `census` has a row for each: see `Task.census`."""
+
+    spots: list[Spot]
+    census: np.ndarray
+    side: int
+
+    @classmethod
+    def of(
+        cls, samples: Sequence[Sample], task: Task, mpp: float, classes: int, training: Training
+    ) -> "TileSet":
+        assert training.tile
+        spots, rows = [], [np.zeros((0, classes + 1))]
+        for sample in samples:
+            view = sample.row.slide.at(mpp)
+            for scale in training.tile_scales:
+                side = round(training.tile * scale)
+                windows = whole_tiles(
+                    view.size, side, 0 if sample.pseudo else round(training.tile_overlap * scale)
+                )
+                census = task.census(sample.labels, view, windows, classes)
+                labelled = np.flatnonzero(census[:, -1])
+                spots += [Spot(sample, view, windows[index]) for index in labelled]
+                rows.append(census[labelled])
+        return cls(spots, np.concatenate(rows), training.tile)
+
+    def __len__(self) -> int:
+        return len(self.spots)
+
+    @property
+    def totals(self) -> np.ndarray:
+        return self.census[:, :-1].sum(axis=0)
+
+    def subset(self, indices: np.ndarray) -> "TileSet":
+        return TileSet([self.spots[index] for index in indices], self.census[indices], self.side)
+
+    def split(self, count: int, seed: int) -> tuple["TileSet", "TileSet"]:
+        """`count` tiles at random, and the rest."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return self.subset(np.sort(order[:count])), self.subset(np.sort(order[count:]))
+
+    def tile(self, index: int) -> Tile:
+        return cut(self.spots[index], self.side)
+
+
+def cut(spot: Spot, side: int) -> Tile:
+    """The spot's pixels and labels, resized to `side`."""
+    view, window, labels = spot.view, spot.window, spot.sample.labels
+    image, area = view.read_cached(window), labels.area.read(view.scale, window)
+    inside = view.whole.intersection(window)
+    if inside != window:
+        on_slide = np.full_like(area, UNLABELLED)
+        on_slide[inside.slices_in(window)] = area[inside.slices_in(window)]
+        area = on_slide
+    zoom = side / window.width
+    if zoom != 1:
+        image = cv2.resize(
+            image, (side, side), interpolation=cv2.INTER_AREA if zoom < 0.7 else cv2.INTER_LINEAR
+        )
+        area = cv2.resize(area, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
+
+    whole = labels.boxes.placed((labels.boxes.xyxy / view.scale - [window.x, window.y] * 2) * zoom)
+    clipped = whole.clipped((0, 0, side, side))
+    visible = clipped.sizes.prod(axis=1) / whole.sizes.prod(axis=1)
+    for left, top, right, bottom in clipped.xyxy[(visible > 0) & (visible < MIN_VISIBLE)]:
+        area[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = UNLABELLED
+    return Tile(image, area, clipped[visible >= MIN_VISIBLE], spot.sample.row.site)
+
+
+def turned(tile: Tile, transpose: bool, mirror: bool, flip: bool) -> Tile:
+    """One of the eight ways to lay down a square."""
+    image, area, xyxy, side = tile.image, tile.area, tile.boxes.xyxy, len(tile.area)
+    if transpose:
+        image, area, xyxy = cv2.transpose(image), cv2.transpose(area), xyxy[:, [1, 0, 3, 2]]
+    if mirror:
+        image, area = cv2.flip(image, 1), cv2.flip(area, 1)
+        xyxy = xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [side, 0, side, 0]
+    if flip:
+        image, area = cv2.flip(image, 0), cv2.flip(area, 0)
+        xyxy = xyxy[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, side, 0, side]
+    return Tile(image, area, Boxes(xyxy, tile.boxes.classes, tile.boxes.scores), tile.site)
+
+
+class Sampler:
+    """Draws augmented tiles: near weighted places at random, or in shuffled passes over the grid."""
+
+    def __init__(self, tiles: TileSet, weights: np.ndarray, training: Training, seed: int) -> None:
+        self.tiles, self._training, self._seed = tiles, training, seed
+        self._cumulative = np.cumsum(weights) / weights.sum()
+        self.epoch = np.repeat(np.arange(len(tiles)), np.ceil(weights).astype(int))
+        """The tiles of one pass over the grid. An oversampled tile stands in it several times."""
+
+    @classmethod
+    def weighted(
+        cls, tiles: TileSet, task: Task, training: Training, pseudo_share: float, seed: int
+    ) -> "Sampler":
+        pseudo = np.array([spot.sample.pseudo for spot in tiles.spots])
+        totals = tiles.census[~pseudo, :-1].sum(axis=0)
+        weights = np.zeros(len(tiles))
+        for is_pseudo, share in ((False, 1 - pseudo_share), (True, pseudo_share)):
+            group = task.draw_weights(
+                tiles.census[pseudo == is_pseudo], is_pseudo, totals, training.oversample
+            )
+            if training.sampling == "random" and pseudo.any() and group.any():
+                group = group * share / group.sum()
+            weights[pseudo == is_pseudo] = group
+        return cls(tiles, weights, training, seed)
+
+    def draw(self, count: int, index: int, rng: np.random.Generator) -> list[Tile]:
+        """The `count` tiles of batch number `index`."""
+        if self._training.sampling == "grid":
+            passes, start = divmod(index, math.ceil(len(self.epoch) / count))
+            order = np.random.default_rng([self._seed, passes, 1]).permutation(self.epoch)
+            spots = [
+                self.tiles.spots[i]
+                for i in order.take(range(start * count, (start + 1) * count), mode="wrap")
+            ]
+        else:
+            chosen = np.minimum(
+                np.searchsorted(self._cumulative, rng.random(count), "right"), len(self.tiles) - 1
+            )
+            spots = [self._near(self.tiles.spots[i], rng) for i in chosen]
+        return [turned(cut(spot, self.tiles.side), *rng.random(3) < 0.5) for spot in spots]
+
+    def _near(self, spot: Spot, rng: np.random.Generator) -> Spot:
+        window, jitter = spot.window, self._training.zoom_jitter
+        side = round(window.width * (1 + jitter) ** rng.uniform(-1, 1))
+        corner = np.array([window.x, window.y]) + window.width * rng.random(2) - side / 2
+        slack = np.array(spot.view.size) - side
+        x, y = np.clip(corner, np.minimum(slack, 0), np.maximum(slack, 0)).astype(int).tolist()
+        return replace(spot, window=Window(x, y, side, side))
