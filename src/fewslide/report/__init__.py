@@ -1,0 +1,1 @@
+"""Figures, pictures of predictions, and pages."""

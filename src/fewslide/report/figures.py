@@ -1,0 +1,109 @@
+"""The report's figures, as SVG whose text the browser sets."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from fewslide.models.bundle import Card
+
+P = ParamSpec("P")
+_STYLE: Any = {
+    "text.parse_math": False,  # Users' names stay text.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fewslide",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+}
+_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#777777"
+_NAMED_ROWS = 120
+
+
+def _as_svg(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    @wraps(draw)
+    def render(*args: P.args, **kwargs: P.kwargs) -> bytes:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            draw(*args, **kwargs).savefig(buffer, format="svg", metadata={"Date": None}, bbox_inches="tight")
+        return buffer.getvalue()
+
+    return render
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 28 else "…" + name[-27:]
+
+
+@_as_svg
+def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> Figure:
+    """A panel for each model, but one for all experts."""
+    panels: dict[str, list[Mapping[str, Any]]] = {}
+    for name, history in histories.items():
+        panels.setdefault("Experts" if name.startswith("Expert ") else name, []).append(history)
+    figure = Figure(figsize=(max(2.6 * len(panels), 4), 4))
+    axes = figure.subplots(2, len(panels), squeeze=False, sharex="col")
+    for (title, group), top, bottom in zip(panels.items(), *axes, strict=True):
+        top.set_title(title)
+        bottom.set(xlabel="step", ylim=(0, 1.03))
+        for history in group:
+            top.plot(history["steps"], history["losses"], color=_GREY, linewidth=0.9)
+            if checks := dict(history["checks"]):
+                bottom.plot(list(checks), list(checks.values()), ".-", color=_BLUE, linewidth=0.9)
+                bottom.plot(history["kept_step"], checks[history["kept_step"]], "o", color=_ORANGE)
+        top.set_ylim(bottom=0)
+        if not any(history["checks"] for history in group):
+            bottom.text(0.5, 0.5, "nothing held out", ha="center", color=_GREY, transform=bottom.transAxes)
+    axes[0, 0].set_ylabel("training loss")
+    axes[1, 0].set_ylabel(f"validation {score}")
+    return figure
+
+
+@_as_svg
+def similarity_map(swarm: Mapping[str, Any]) -> Figure:
+    """Experts against themselves, above the unannotated cases in the order of their experts."""
+    experts = swarm["experts"]
+    cases = [case for case in swarm["cases"] if case["similarities"]]
+    cases.sort(key=lambda case: (np.argmax(case["similarities"]), -max(case["similarities"])))
+    values = np.array(swarm["among_experts"] + [case["similarities"] for case in cases])
+    names = experts + [case["case"] for case in cases]
+    figure = Figure(figsize=(3.5 + 0.42 * len(experts), 1.6 + 0.15 * min(max(len(names), 16), _NAMED_ROWS)))
+    axes = figure.subplots()
+    image = axes.imshow(values, cmap="viridis", aspect="auto", interpolation="none")
+    axes.axhline(len(experts) - 0.5, color="white", linewidth=3)
+    chosen = [
+        (experts.index(c["expert"]), len(experts) + n) for n, c in enumerate(cases) if c["expert"] is not None
+    ]
+    axes.plot(*np.reshape(chosen, (-1, 2)).T, "o", markersize=4, color="white", markeredgecolor="black")
+    axes.set_xticks(range(len(experts)), map(_short, experts), rotation=45, ha="left", rotation_mode="anchor")
+    axes.xaxis.tick_top()
+    named = names if len(names) <= _NAMED_ROWS else []
+    axes.set_yticks(range(len(named)), map(_short, named), fontsize=7)
+    label = (
+        "mean cosine"
+        if swarm["distance"] == "cosine"
+        else f"minus the mean {swarm['distance'].upper()} distance"
+    )
+    figure.colorbar(image, label=label, shrink=min(1, 24 / len(names)), anchor=(0, 1))
+    return figure
+
+
+@_as_svg
+def precision_recall(curves: Mapping[str, list[float]], card: Card) -> Figure:
+    figure = Figure(figsize=(5.4, 3.6))
+    axes = figure.subplots()
+    colours = {name: np.divide(colour, 255) for name, colour in zip(card.classes, card.colours, strict=True)}
+    lines = [
+        axes.plot(np.linspace(0, 1, len(curve)), curve, color=colours[name])[0]
+        for name, curve in curves.items()
+    ]
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    figure.legend(lines, [f" {_short(name)}" for name in curves], frameon=False, loc="outside right upper")
+    return figure

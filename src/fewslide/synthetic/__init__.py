@@ -1,0 +1,1 @@
+"""Generated cohorts for the demo and the tests. They prove plumbing, not accuracy."""

@@ -1,0 +1,58 @@
+"""What `train` and `evaluate` leave behind."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fewslide.files import OutputFolder, write_json
+from fewslide.inference.predictor import Predictor
+from fewslide.inference.scoring import judge, summarise
+from fewslide.report.page import headline, render
+from fewslide.runs.cohort import Cohort
+from fewslide.tasks.base import Sample
+
+METRICS, REPORT = "metrics.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Path
+    report: Path
+    metrics: dict[str, Any]
+    """The contents of metrics.json."""
+
+    @property
+    def headline(self) -> str:
+        return headline(self.metrics)
+
+
+def score_and_report(
+    folder: OutputFolder,
+    predictor: Predictor,
+    cohort: Cohort,
+    validation: Sequence[Sample],
+    facts: Mapping[str, Any],
+    histories: Mapping[str, Mapping[str, Any]],
+) -> dict[str, Any]:
+    """Write metrics.json, with `facts` added, and the report."""
+    card, sources = predictor.card, [sample.row for sample in cohort.annotated]
+    judged = {
+        "validation": judge(predictor, validation, "Scoring validation slides"),
+        "test": judge(predictor, cohort.test, "Scoring test slides"),
+    }
+    metrics: dict[str, Any] = {
+        "format": 1,
+        "task": card.task,
+        "score": predictor.task.score,
+        "classes": card.classes,
+    }
+    metrics |= {split: summarise(slides, card, sources) for split, slides in judged.items()}
+    metrics |= {"unverified_sites": cohort.unverified_sites, **facts}
+    with folder.writing(METRICS) as path:
+        write_json(path, metrics)
+    with folder.writing(REPORT) as path:
+        path.write_text(
+            render(metrics, card, judged["test"] or judged["validation"], histories), encoding="utf-8"
+        )
+    return metrics
