@@ -1,0 +1,60 @@
+"""Checks on generated cohorts that train for longer than a test may. They prove plumbing, not accuracy."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import fewslide
+from fewslide.files import OutputFolder
+from fewslide.inference.predictor import Predictor
+from fewslide.inference.scoring import judge
+from fewslide.metrics.boxes import Matches
+from fewslide.models.bundle import Model
+from fewslide.models.device import Device
+from fewslide.runs.cohort import Cohort
+from fewslide.study.study import Study
+from fewslide.synthetic import kidney
+
+
+def sizes(out):
+    """One detector, with default settings but for the steps, on objects of 16 px and of 300 px."""
+    with OutputFolder(out / "cohort") as folder:
+        kidney.write_cohort(folder, section=(1300, 520), diameters=(16, 300), counts=(8, 0, 4))
+    result = fewslide.train(folder.path, out / "run", method="supervised", settings={"training.steps": 300})
+    predictor = Predictor(Model.load(result.model), Device.choose())
+    judged = judge(predictor, Cohort.read(Study.load(folder.path)).test, "")
+    for name, large in (("16 px", False), ("300 px", True)):
+        parts = []
+        for item in judged:
+            sides = (item.sample.labels.boxes, item.predicted.boxes)
+            truth, found = (boxes[(boxes.sizes.max(axis=1) > 140) == large] for boxes in sides)
+            truth.classes[:], found.classes[:] = 0, 0  # Whether an object is found, whatever its class.
+            parts.append(Matches.between(truth, found, 1))
+        pooled = Matches.pooled(parts)
+        scores = {
+            key: np.round(value[0], 3).item()
+            for key, value in pooled.scores_at(predictor.card.confidence).items()
+        }
+        print(f"{name}: {pooled.truth[0]} objects, {scores}")
+
+
+def yolo(out):
+    """YOLOv8n from random weights, through the paper preset with small tiles and a short schedule."""
+    with OutputFolder(out / "cohort") as folder:
+        kidney.write_cohort(folder, counts=(6, 0, 4))
+    settings = {"network.architecture": "yolov8n", "network.pretrained": False, "training.tile": 160}
+    settings |= {"training.batch": 8, "training.steps": 700}
+    result = fewslide.train(folder.path, out / "run", method="supervised", preset="paper", settings=settings)
+    print(
+        result.headline, {name: scores["ap50"] for name, scores in result.metrics["test"]["classes"].items()}
+    )
+
+
+if __name__ == "__main__":
+    checks = {"sizes": sizes, "yolo": yolo}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=checks)
+    parser.add_argument("--out", type=Path, required=True)
+    options = parser.parse_args()
+    checks[options.check](options.out)

@@ -1,0 +1,87 @@
+"""Small slides, annotations and studies for tests."""
+
+import json
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from fewslide.models.bundle import Card, class_colours
+from fewslide.models.encoders import EncoderSpec
+from fewslide.runs.cohort import Cohort
+from fewslide.slides.slide import Slide
+from fewslide.study.study import Study
+from fewslide.synthetic.canvas import write_pyramid
+
+TINY = {
+    "device": "cpu",
+    "encoder": "test_resnet",
+    "network.encoder": "test_resnet",
+    "network.pretrained": False,
+    "training.tile": 96,
+    "training.batch": 6,
+    "training.steps": 8,
+    "training.learning_rate": 0.005,
+    "training.encoder_rate": 1.0,
+    "training.frozen_stride": 0,
+    "training.frozen_norm": False,
+    "swarm.tile": 96,
+    "style.steps": 8,
+}
+"""A tiny network with random weights, of which nothing is worth freezing."""
+
+
+def noise(size, seed=0):
+    return np.random.default_rng(seed).integers(40, 200, (size[1], size[0], 3), dtype=np.uint8)
+
+
+def pyramid(path, picture, mpp=1.0, levels=3):
+    write_pyramid(path, picture, mpp, levels, compression="zlib")
+    return Slide.open(path)
+
+
+def feature(geometry, name=None, **properties):
+    classification = {"classification": {"name": name}} if name else {}
+    return {
+        "type": "Feature",
+        "geometry": shapely.geometry.mapping(geometry),
+        "properties": classification | properties,
+    }
+
+
+def geojson(path, features):
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path
+
+
+def card(task="segment", classes=("A", "B"), **changes):
+    fields = {
+        "mpp": 1.0,
+        "architecture": "light",
+        "window": 256,
+        "overlap": 64,
+        "encoder": EncoderSpec(architecture="test_resnet"),
+    }
+    return Card(task=task, classes=list(classes), colours=class_colours(len(classes)), **fields | changes)
+
+
+def write_study(folder, table, task="segment", extra=""):
+    (folder / "slides.csv").write_text(table, encoding="utf-8")
+    head = f'task = "{task}"\nslides = "slides.csv"\nmpp = 1.0\nclasses = ["Tumor", "Stroma"]\n'
+    (folder / "study.toml").write_text(head + extra)
+    return folder / "study.toml"
+
+
+def read_one(folder, annotations, task="segment", extra="", picture=None, corrected=""):
+    """The labels that a file gives a slide at 1 µm/px, or None, and the notes."""
+    Image.fromarray(noise((200, 100)) if picture is None else picture).save(folder / "a.png")
+    table = f"slide,annotations,case,mpp,corrected\na.png,{annotations},1,1,{corrected}"
+    study = Study.load(write_study(folder, table, task, extra))
+    cohort = Cohort.read(study)
+    return cohort.annotated[0].labels if cohort.annotated else None, study.notes
+
+
+def read_shapes(path):
+    """Each feature of a prediction as its geometry and its properties."""
+    features = json.loads(path.read_text())["features"]
+    return [(shapely.geometry.shape(item["geometry"]), item["properties"]) for item in features]

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+import shapely
+from helpers import feature, geojson, noise, read_one
+from shapely import box
+
+from fewslide import InputError
+from fewslide.annotations.reading import read_drawing
+from fewslide.slides.grid import Window
+from fewslide.slides.slide import Slide
+
+VOC = """<annotation><size><width>{}</width><height>50</height></size><object><name>Stroma</name>
+<bndbox><xmin>10</xmin><ymin>5</ymin><xmax>30</xmax><ymax>25</ymax></bndbox></object></annotation>"""
+
+
+def coco(boxes):
+    return json.dumps(
+        {
+            "images": [
+                {"id": 1, "file_name": "other.png"},
+                {"id": 7, "file_name": "x\\a.png", "width": 100, "height": 50},
+            ],
+            "categories": [{"id": 3, "name": "Stroma"}],
+            "annotations": [{"image_id": image, "category_id": 3, "bbox": bbox} for image, bbox in boxes],
+        }
+    )
+
+
+FILES = {
+    "a.txt": "1 0.2 0.3 0.2 0.4\n\n",
+    "a.xml": VOC.format(100),
+    "a.json": coco([(7, [10, 5, 20, 20]), (1, [0, 0, 5, 5])]),
+    "a.geojson": json.dumps([feature(shapely.Point(40, 30).buffer(20), "Stroma")]),
+    "point.geojson": json.dumps([feature(shapely.MultiPoint([(40, 30)]), "Stroma")]),
+}
+
+
+def labelled(labels, x, y):
+    return labels.area.read(1, Window(x, y, 1, 1))[0, 0] == 0
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_box(tmp_path, name):
+    (tmp_path / name).write_text(FILES[name])
+    labels, _ = read_one(tmp_path, name, "detect", "point_size_um = 40")
+    assert labels.boxes.xyxy == pytest.approx(np.array([[20, 10, 60, 50]]))
+    assert labels.boxes.classes.tolist() == [1]
+
+
+def test_yolo_numbers_mean_what_the_folders_class_list_says(tmp_path):
+    (tmp_path / "a.txt").write_text(FILES["a.txt"])
+    (tmp_path / "classes.txt").write_text("stroma\ntumor\n")
+    assert read_one(tmp_path, "a.txt", "detect")[0].boxes.classes.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "2 0.5 0.5 0.1 0.1", "class 2"),
+        ("a.txt", "0 50 50 10 10", "shares"),
+        ("a.txt", "0 0,5 0,5 0,1 0,1", "decimal points"),
+        ("a.xml", VOC.format(50), "not the shape"),
+        ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>', "not valid Pascal VOC"),
+        ("a.json", coco([(7, [n, n, n + 4, n + 4]) for n in range(10, 16)]), "x1, y1, x2, y2"),
+        ("point.geojson", FILES["point.geojson"], "point_size_um"),
+    ],
+)
+def test_doubtful_boxes_are_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_one(tmp_path, name, "detect")
+
+
+def test_each_part_of_an_outline_is_an_object_unless_it_is_a_speck_or_ignored(tmp_path):
+    parts = shapely.MultiPolygon(
+        [box(0, 0, 30, 30), box(32, 0, 34, 2), box(50, 0, 70, 20), box(100, 0, 130, 30)]
+    )
+    geojson(tmp_path / "a.geojson", [feature(parts, "Tumor"), feature(box(90, 0, 200, 100), "Ignore*")])
+    labels, notes = read_one(tmp_path, "a.geojson", "detect")
+    assert labels.boxes.xyxy[:, 0].tolist() == [0, 50] and "specks" in notes[0]
+
+
+def test_an_empty_yolo_file_is_a_negative_image(tmp_path):
+    (tmp_path / "a.txt").write_text("")
+    labels, _ = read_one(tmp_path, "a.txt", "detect")
+    assert len(labels.boxes) == 0 and labelled(labels, 199, 99)
+
+
+def test_negatives_are_the_region_or_else_the_sections_with_boxes(tmp_path):
+    picture = np.full((400, 1200, 3), 245, np.uint8)
+    picture[50:350, 50:450] = picture[50:350, 750:1150] = noise((400, 300))
+    one = feature(box(100, 100, 130, 130), "Tumor")
+    geojson(tmp_path / "a.geojson", [one])
+    labels, _ = read_one(tmp_path, "a.geojson", "detect", picture=picture)
+    assert [labelled(labels, x, 200) for x in (400, 800)] == [True, False]
+    geojson(tmp_path / "a.geojson", [one, feature(box(700, 0, 900, 400), "Region*")])
+    labels, _ = read_one(tmp_path, "a.geojson", "detect", picture=picture)
+    assert [labelled(labels, x, 110) for x in (110, 400, 800, 1000)] == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("labelimg-voc/BloodImage_00000.xml", {"RBC": 19, "WBC": 1}),
+        ("labelimg-yolo/0254dbc1-2cdb-5660-9638-0e96c5330a83.txt", {"RBC": 22, "PC": 3, "WBC": 1}),
+    ],
+)
+def test_real_labelimg_files(real_data, name, counts):
+    path = real_data / "formats/annotations" / name
+    names = [
+        shape.name for shape in read_drawing(path, Slide.open(path.with_suffix(".jpg"), 0.25), []).shapes
+    ]
+    assert {name: names.count(name) for name in names} == counts

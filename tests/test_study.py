@@ -1,0 +1,108 @@
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import noise, write_study
+from PIL import Image
+
+from fewslide import InputError
+from fewslide.study.config import setting_keys, settings_from
+from fewslide.study.study import Study, choose_validation
+
+CLEAN = "slide,case,site,mpp,split\nin/a.png,007,Köln,0.5,train\nin/b.png,7,Köln,0.25,test\n"
+SEGMENT = {"task": "segment", "slides": "s.csv", "mpp": 1, "classes": ["Background", "Tumor stroma", "Tumor"]}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    for seed, name in enumerate("ab"):
+        Image.fromarray(noise((40, 40), seed)).save(tmp_path / f"in/{name}.png")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace("0.", "0,"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , ")
+        .replace("slide", "Slide")
+        .replace("case", "Case ID")
+        .replace("test", "TEST"),
+        "Our cohort,,\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
+        CLEAN.replace("/", "\\"),
+    ],
+)
+def test_tables_as_people_save_them(folder, table):
+    rows = Study.load(write_study(folder, table)).rows
+    assert [(r.name, r.case, r.site, r.slide.mpp, r.split) for r in rows] == [
+        ("in/a.png", "007", "Köln", 0.5, "train"),
+        ("in/b.png", "7", "Köln", 0.25, "test"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (CLEAN.replace(",7,", ",007,"), "row 3: case 007 is in the test split"),
+        (CLEAN.replace("007", "p1").replace(",7,", ",P1,"), "row 3: case p1"),
+        (CLEAN.replace("split", "splits"), "Did you mean 'split'"),
+        (CLEAN.replace("test", "val"), "must be train or test"),
+        (CLEAN.replace("0.25", "352.8"), "no scanner produces"),
+        (CLEAN.replace("0.25", "0,25"), "more cells than the header"),
+        (CLEAN.replace("png", "svs"), "(?s)row 2: there is no file.*row 3: there is no file"),
+        ("case,site\n1,2", "'slide' column"),
+    ],
+)
+def test_doubtful_tables_are_refused(folder, table, message):
+    with pytest.raises(InputError, match=message):
+        Study.load(write_study(folder, table))
+
+
+def test_one_slide_under_two_names_is_refused(folder):
+    shutil.copy(folder / "in/a.png", folder / "in/b.png")
+    with pytest.raises(InputError, match=r"same slide as in/a\.png"):
+        Study.load(write_study(folder, CLEAN))
+
+
+def test_overrides_beat_the_file_and_the_file_beats_the_preset(folder):
+    path = write_study(folder, CLEAN, extra='preset = "paper"\n[training]\nepochs = 3\nbatch = 2')
+    training = Study.load(path, {"training.batch": 5}).settings.training
+    assert (training.tile, training.epochs, training.batch) == (512, 3, 5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fill_clas": "Tumor"}, "Did you mean 'fill_class'"),
+        ({"k": 3}, "Did you mean 'swarm.k'"),
+        ({"swarm": {"k": 0}}, "swarm.k = 0"),
+        ({"method": "gan"}, "no method 'gan' to segment"),
+        ({"expert_classes": ["Fat"]}, "'Fat' is not one of the classes"),
+    ],
+)
+def test_bad_settings_are_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        settings_from(SEGMENT | changes)
+
+
+def test_expert_classes_default_to_the_tumour_classes():
+    assert settings_from(SEGMENT).expert_indices == [2, 1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_validation_leaves_every_class_in_training(seed):
+    counts = {str(case): np.array([9, case == 0]) for case in range(10)}
+    chosen = choose_validation(counts, 0.2, seed)
+    assert len(chosen) == 2 and "0" not in chosen
+    assert choose_validation({"only": np.ones(2)}, 0.2, seed) == []
+
+
+def test_the_docs_list_every_setting():
+    text = (Path(__file__).parents[1] / "docs/settings.md").read_text()
+    assert set(setting_keys()) <= set(re.findall(r"`([\w.]+)`", text))

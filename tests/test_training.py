@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import shapely
+import torch
+from helpers import pyramid
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.labels import Boxes, Labels
+from fewslide.models.device import Device
+from fewslide.slides.grid import Window
+from fewslide.study.settings import Style, Training
+from fewslide.study.table import Row
+from fewslide.tasks import TASKS
+from fewslide.tasks.base import Sample, Tile
+from fewslide.training.colour import stain_jitter
+from fewslide.training.cycle_gan import generator_losses
+from fewslide.training.loop import Schedule, train
+from fewslide.training.tiles import Sampler, Spot, TileSet, cut, turned
+
+
+class Counting:
+    """Its one weight counts the steps, and its validation scores are scripted."""
+
+    def __init__(self, scores):
+        self.modules, self.optimizers, self.device = nn.ModuleDict(), [], Device("cpu", False)
+        self.modules.register_buffer("count", torch.zeros(()))
+        self.validate = iter(scores).__next__
+
+    def draw(self, index, rng):
+        return None
+
+    def update(self, batch, progress):
+        return self.modules.count.add_(1).clone()
+
+
+@pytest.mark.parametrize(
+    ("keep_best", "patience", "ran", "kept"), [(False, None, 12, 12), (True, None, 12, 10), (True, 2, 8, 4)]
+)
+def test_checkpoint_choice_and_early_stopping(tmp_path, keep_best, patience, ran, kept):
+    step = Counting([0.1, 0.5, 0.4, 0.3, 0.9, 0.2])
+    history = train(step, Schedule(12, 2, lambda _: 0, keep_best, patience), 0, tmp_path, "")
+    assert (history.steps[-1], history.kept_step, step.modules.count.item()) == (ran, kept, kept)
+
+
+@pytest.fixture(scope="module")
+def boxed(tmp_path_factory):
+    picture = np.full((400, 1200, 3), 255, np.uint8)
+    picture[100:180, 120:240] = 0
+    slide = pyramid(tmp_path_factory.mktemp("slide") / "a.tif", picture, mpp=0.5)
+    boxes = Boxes(np.array([[120.0, 100, 240, 180]]), np.array([1]), np.ones(1))
+    labels = Labels(ShapeRaster([shapely.box(0, 0, 1200, 400)], [0]), boxes)
+    return Sample(Row("", "a", slide, None, "a", "", "", "train", False), labels, "")
+
+
+@given(
+    st.integers(-40, 110),
+    st.integers(-40, 80),
+    st.sampled_from([64, 96, 150]),
+    st.tuples(*[st.booleans()] * 3),
+)
+def test_boxes_follow_their_objects_through_cutting_scaling_and_turning(boxed, x, y, side, turn):
+    tile = turned(cut(Spot(boxed, boxed.row.slide.at(1), Window(x, y, side, side)), 96), *turn)
+    dark = tile.image[..., 0] < 100
+    if len(tile.boxes):
+        rows, columns = np.nonzero(dark)
+        expected = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        assert tile.boxes.xyxy[0] == pytest.approx(expected, abs=1)
+    else:
+        assert (tile.area[dark] == 255).all(), "a sliver of an object is not background"
+
+
+def test_rare_tiles_are_oversampled_and_empty_pseudo_labelled_ones_dropped(boxed):
+    detect, training = TASKS["detect"], Training(tile=192, sampling="grid", oversample=8)
+    census = np.array([[99, 0, 1], [0, 1, 1], [0, 0, 1.0]])
+    assert detect.draw_weights(census, True, census[:, :2].sum(axis=0), 8).tolist() == [1, 8, 0]
+    tiles = TileSet.of([boxed], detect, 1.0, 2, training)
+    assert sorted(Sampler.weighted(tiles, detect, training, 0.5, 0).epoch) == list(range(8))
+
+
+def test_unlabelled_pixels_get_no_gradient():
+    area = np.zeros((32, 32), np.uint8)
+    area[:, 16:] = 255
+    tiles = [Tile(None, area, Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1)), "")]
+    logits, centre = torch.zeros(1, 2, 32, 32, requires_grad=True), torch.zeros(1, 8, 8, requires_grad=True)
+    TASKS["segment"].loss(logits, tiles, torch.ones(2)).backward()
+    boxes = torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4)
+    TASKS["detect"].loss((centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)).backward()
+    for gradient in (logits.grad, centre.grad):
+        labelled, unlabelled = gradient.chunk(2, dim=-1)
+        assert labelled.all() and not unlabelled.any()
+
+
+def test_stain_jitter_changes_colour_but_not_place():
+    torch.manual_seed(0)
+    images = torch.full((4, 3, 8, 8), 0.8)
+    images[..., 2, 5] = 0.2
+    jittered = stain_jitter(images, 0.15)
+    assert jittered[:, :, 0, 0].std(dim=0).min() > 0.005
+    assert jittered.sum(1).flatten(1).argmin(1).tolist() == [2 * 8 + 5] * 4
+
+
+def test_the_four_losses_of_the_residual_cycle_gan():
+    real = torch.zeros(1, 1, 10, 10)
+    cycled = torch.arange(100.0).view_as(real) / 100
+    losses = generator_losses(
+        real, real + 0.5, cycled, real - 0.2, torch.full((4,), 0.25), Style(cycle_weight=10)
+    )
+    expected = {"adversarial": 0.75**2, "cycle": 10 * 0.945, "identity": 0.5 * 0.2, "residual": 0.2 * 0.5}
+    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
