@@ -123,7 +123,7 @@ def find_tumour(run: Run, generalist: Fitted) -> list[Sample]:
     changes = {"tile": settings.swarm.tile, "tile_overlap": 0}
     start = None
     if settings.swarm.from_generalist:
-        start, changes = generalist, changes | run.steps(2 * settings.swarm.step_share)
+        start, changes = generalist, changes | run.steps(4 * settings.swarm.step_share)
     finder = run.fit(
         "Tumour finder",
         simplified(run.annotated),

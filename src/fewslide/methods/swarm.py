@@ -11,7 +11,8 @@ from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run, Teacher
 from fewslide.tasks.base import Sample
 
-EXPERT_RATE_SHARE = 0.3
+EXPERT_RATE_SHARE = 0.15
+"""Of the learning rate. Experts that stray further from the generalist forget what other cases taught it."""
 
 
 def swarm(run: Run) -> Fitted:

@@ -29,6 +29,7 @@ class Card(BaseModel):
     mpp: float
     architecture: Architecture
     encoder: EncoderSpec
+    max_stride: int = 32
     window: int
     overlap: int
     scales: list[float] = [1.0]
@@ -51,9 +52,10 @@ class Model:
             from fewslide.models.yolo import YoloDetector
 
             return cls(card, YoloDetector(card.architecture, len(card.classes)))
+        if card.architecture == "unet++":
+            return cls(card, UnetPlusPlus(card.encoder, len(card.classes)))
         light = LightSegmenter if card.task == "segment" else LightDetector
-        kind = UnetPlusPlus if card.architecture == "unet++" else light
-        return cls(card, kind(card.encoder, len(card.classes)))
+        return cls(card, light(card.encoder, len(card.classes), card.max_stride))
 
     def save(self, folder: Path) -> None:
         state = {key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}

@@ -74,12 +74,18 @@ def _resized(maps: Tensor, size: Any) -> Tensor:
 
 
 class Light(Network):
-    """Any timm encoder under a feature pyramid."""
+    """Any timm encoder, up to its maps of `max_stride`, under a feature pyramid."""
 
-    def __init__(self, spec: EncoderSpec, outputs: int, stride: int) -> None:
+    def __init__(self, spec: EncoderSpec, outputs: int, stride: int, max_stride: int) -> None:
         super().__init__()
         self.normalise = Normalise(spec)
-        self.encoder = build_encoder(spec, features_only=True)
+        with torch.device("meta"):
+            whole: Any = build_encoder(spec, features_only=True)
+        stages = whole.feature_info
+        fine = [
+            i for i, step in zip(stages.out_indices, stages.reduction(), strict=True) if step <= max_stride
+        ]
+        self.encoder = build_encoder(spec, features_only=True, out_indices=fine or stages.out_indices)
         self.head = Pyramid(self.encoder, outputs, stride)
 
     def maps(self, images: Tensor) -> Tensor:
@@ -97,8 +103,8 @@ class Segmenter(Network):
 
 
 class LightSegmenter(Light, Segmenter):
-    def __init__(self, spec: EncoderSpec, classes: int) -> None:
-        super().__init__(spec, classes, stride=8)
+    def __init__(self, spec: EncoderSpec, classes: int, max_stride: int) -> None:
+        super().__init__(spec, classes, 8, max_stride)
 
     def forward(self, images: Tensor) -> Tensor:
         return _resized(self.maps(images).contiguous(), images.shape[2:])
@@ -133,8 +139,8 @@ class LightDetector(Light):
 
     STRIDE = 4
 
-    def __init__(self, spec: EncoderSpec, classes: int) -> None:
-        super().__init__(spec, 5 + classes, self.STRIDE)
+    def __init__(self, spec: EncoderSpec, classes: int, max_stride: int) -> None:
+        super().__init__(spec, 5 + classes, self.STRIDE, max_stride)
         nn.init.normal_(self.head.out.weight, std=0.01)
         self.head.out.bias = nn.Parameter(torch.tensor([-3.0] + [0.0] * (4 + classes)))
 

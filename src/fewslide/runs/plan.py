@@ -22,6 +22,7 @@ GPU_FACTOR = {"cpu": 1, "mps": 2, "cuda": 4}
 class Plan(BaseModel):
     training: Training
     prediction: Prediction
+    max_stride: int
     validation_cases: list[str]
     class_totals: list[float]
     """The amount of each class in the training cases."""
@@ -62,6 +63,7 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
     return Plan(
         training=training.model_copy(update={"tile": tile, "batch": batch, "steps": steps}),
         prediction=settings.prediction.model_copy(update={"window": window, "overlap": overlap}),
+        max_stride=sizes.max_stride,
         validation_cases=held_out,
         class_totals=totals,
     )

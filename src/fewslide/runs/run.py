@@ -92,6 +92,7 @@ class Run:
             mpp=settings.mpp,
             architecture=settings.network.architecture,
             encoder=self.encoder.spec,
+            max_stride=self.plan.max_stride,
             window=prediction.window,
             overlap=prediction.overlap,
             scales=[1.0] if segments else prediction.scales,

@@ -83,7 +83,7 @@ class Swarm(Section):
     tile: Side = 224
     max_tiles: Whole = 100
     from_generalist: bool = True
-    step_share: Share = 0.1
+    step_share: Share = 0.05
     expert_validation: Annotated[float, Field(gt=0, lt=1)] = 0.1
 
 

@@ -48,6 +48,8 @@ class Sizes:
     window: int
     overlap: int
     min_steps: int
+    max_stride: int = 32
+    """Of the encoder's coarsest map that is worth computing."""
 
 
 class Stitcher(Protocol):

@@ -46,7 +46,9 @@ class Detect:
             )
         overlap = max(32 * math.ceil(1.3 * largest / 32), 64)
         tile = max(32 * math.ceil(1.5 * large / 32), 128)
-        return Sizes(tile=tile, window=max(1024, 3 * overlap), overlap=overlap, min_steps=600)
+        # An encoder's last stage takes half the time of a step, and small objects do not need its reach.
+        max_stride = 16 if large <= 128 else 32
+        return Sizes(tile, max(1024, 3 * overlap), overlap, min_steps=600, max_stride=max_stride)
 
     def census(self, labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
         census = np.zeros((len(windows), classes + 1))
