@@ -108,6 +108,19 @@ def test_tiff_layouts(tmp_path, layout):
     assert np.array_equal(Slide.open(tmp_path / "a.tif", 1).at(1).read(Window(0, 0, 70, 50)), picture)
 
 
+def test_the_scan_of_an_ome_tiff_is_read_and_not_its_label(tmp_path):
+    def write(*sizes):
+        with tifffile.TiffWriter(tmp_path / f"{len(sizes)}.ome.tif") as writer:
+            for size, mpp in zip(sizes, (9, 0.5, 0.5), strict=False):
+                writer.write(noise(size), photometric="rgb", metadata={"PhysicalSizeX": mpp})
+        return tmp_path / f"{len(sizes)}.ome.tif"
+
+    slide = Slide.open(write((40, 40), (300, 200)))
+    assert (slide.size, slide.mpp) == ((300, 200), 0.5)
+    with pytest.raises(InputError, match="several scans"):
+        Slide.open(write((40, 40), (300, 200), (300, 200)))
+
+
 def test_bad_files_are_named(noisy, tmp_path):
     (tmp_path / "junk.svs").write_text("junk")
     with pytest.raises(InputError, match=r"junk\.svs cannot be read"):

@@ -10,6 +10,10 @@ from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import find_sections, find_tissue
 
 
+def tissue_of(slide):
+    return find_tissue(slide, True)
+
+
 def share(area, x, y, width, height, scale=1):
     return (area.read(scale, Window(x, y, width, height)) == 0).mean()
 
@@ -23,7 +27,7 @@ def test_pale_tissue_and_fat_are_kept_and_glass_and_ink_are_not(tmp_path):
             cv2.rectangle(picture, (x - 48, y - 48), (x + 47, y + 47), (240, 240, 240), -1)
     picture[:, 2100:] = 0
     picture[100:900, 1700:1950] = (30, 130, 90)
-    tissue = find_tissue(pyramid(tmp_path / "a.tif", picture))
+    tissue = tissue_of(pyramid(tmp_path / "a.tif", picture))
     assert share(tissue, 120, 220, 460, 560) == 1
     assert share(tissue, 960, 260, 480, 480) == 1
     assert share(tissue, 1600, 0, 400, 1000) == share(tissue, 2150, 0, 250, 1000) == 0
@@ -33,13 +37,13 @@ def test_pale_tissue_and_fat_are_kept_and_glass_and_ink_are_not(tmp_path):
 def test_glass_between_tissue_and_the_edge_stays_glass(tmp_path):
     picture = np.full((600, 600, 3), 240, np.uint8)
     picture[40:560, 40:560] = noise((520, 520))
-    assert share(find_tissue(pyramid(tmp_path / "a.tif", picture)), 0, 0, 600, 600) == pytest.approx(
+    assert share(tissue_of(pyramid(tmp_path / "a.tif", picture)), 0, 0, 600, 600) == pytest.approx(
         (520 / 600) ** 2, abs=0.005
     )
 
 
 def test_a_field_without_glass_is_all_tissue(tmp_path):
-    assert find_tissue(pyramid(tmp_path / "a.tif", noise((60, 40)), levels=1)).pixels.all()
+    assert tissue_of(pyramid(tmp_path / "a.tif", noise((60, 40)), levels=1)).pixels.all()
 
 
 def spoil(picture):
@@ -50,7 +54,7 @@ def spoil(picture):
 
 
 def check_screen(slide):
-    found = screen_artefacts(slide, find_tissue(slide))
+    found = screen_artefacts(slide, tissue_of(slide))
     assert share(found, 140, 140, 120, 120) > 0.9, "blur"
     assert share(found, 470, 120, 210, 80) > 0.9, "pen"
     assert share(found, 120, 520, 460, 80) > 0.7, "fold"
@@ -65,7 +69,7 @@ def test_the_screen_finds_blur_pen_and_folds(tmp_path):
 
 def test_the_screen_leaves_clean_real_tissue(real_data):
     slides = [Slide.open(path, 1.0) for path in sorted((real_data / "tumour/images").iterdir())[::8]]
-    assert np.mean([screen_artefacts(slide, find_tissue(slide)).pixels.mean() for slide in slides]) < 0.03
+    assert np.mean([screen_artefacts(slide, tissue_of(slide)).pixels.mean() for slide in slides]) < 0.03
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The methods that both papers compare with."""
 
 from fewslide.runs.fitting import Fitted
-from fewslide.runs.run import STUDENT_STEPS, Run
+from fewslide.runs.run import Run
 
 
 def supervised(run: Run) -> Fitted:
@@ -25,4 +25,4 @@ def self_train(run: Run, teacher: Fitted) -> Fitted:
 def mean_teacher(run: Run) -> Fitted:
     """The network learns to agree with a running average of itself on the unannotated slides."""
     unlabelled = [run.tissue(row) for row in run.unannotated]
-    return run.fit("Mean teacher", run.annotated, run.steps(STUDENT_STEPS), unlabelled=unlabelled)
+    return run.fit("Mean teacher", run.annotated, unlabelled=unlabelled)

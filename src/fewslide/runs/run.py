@@ -29,9 +29,6 @@ from fewslide.tasks import TASKS
 from fewslide.tasks.base import Sample
 from fewslide.training.steps import Styles
 
-STUDENT_STEPS = 1.5
-"""A student has more to learn from than its teacher, but not in proportion to the unannotated area."""
-
 
 class Teacher(Protocol):
     @property
@@ -129,9 +126,13 @@ class Run:
         planned = self.plan.training.steps
         return {"steps": max(round(planned * share), 1)} if planned else {}
 
-    def fit_student(self, name: str, labelled: Sequence[Sample], teacher: Fitted, **options: Any) -> Fitted:
-        start = teacher if self.settings.pseudo.from_teacher else None
-        return self.fit(name, [*self.annotated, *labelled], self.steps(STUDENT_STEPS), start=start, **options)
+    def fit_student(self, name: str, labelled: Sequence[Sample], teacher: Fitted) -> Fitted:
+        """Its steps follow the annotated area, so that many unannotated slides do not make it longer."""
+        pseudo = self.settings.pseudo
+        changes, start = self.steps(pseudo.step_share), None
+        if pseudo.from_teacher:
+            changes["learning_rate"], start = self.plan.training.learning_rate * pseudo.rate_share, teacher
+        return self.fit(name, [*self.annotated, *labelled], changes, start=start)
 
     def tissue(self, row: Row) -> Sample:
         """A slide whose only label is where its tissue is."""

@@ -27,6 +27,7 @@ SLIDE_SUFFIXES = (
 )
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
 
+MAX_SIDE_OF_MACRO = 4096
 _MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _TIFF_UNIT_MICRONS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 
@@ -84,19 +85,23 @@ class TiffReader:
         self._tiff, self._key = tifffile.TiffFile(path), (path, mask, _version(path))
         self._lock = threading.Lock()
         self._channels = () if mask else (3,)
-        series = self._tiff.series[0]
+        series = max(self._tiff.series, key=lambda each: each.keyframe.size)  # Never the label or the macro.
         base = series.keyframe
+        others = [each for each in self._tiff.series if each is not series]
+        for page in (each.keyframe for each in others if not _is_reduced_copy(each.keyframe, base)):
+            if page.size == base.size or min(page.imagewidth, page.imagelength) > MAX_SIDE_OF_MACRO:
+                raise InputError("it holds several scans. Export each as a file of its own.")
         # tifffile starts a new series wherever a pyramid changes its step.
-        later = [level.keyframe for other in self._tiff.series[1:] for level in other.levels]
+        later = [level.keyframe for other in others for level in other.levels]
         self._pages = [level.keyframe for level in series.levels]
         self._pages += [page for page in later if _is_reduced_copy(page, base)]
         self.description: str = base.description
         if mask and (len(series.shape) != 2 or series.dtype != np.uint8):
             raise InputError("it is not a mask of one 8-bit band. Save class indices as 8-bit grey levels.")
-        if not mask and (len(series.shape) != 3 or base.samplesperpixel < 3 or series.dtype != np.uint8):
+        if not mask and (len(series.shape) != 3 or series.dtype != np.uint8 or not _decodes_to_rgb(base)):
             raise InputError(
-                f"it holds {series.dtype} pixels with axes {series.axes}, as fluorescence images and stacks "
-                "do. fewslide takes brightfield images: export it as 8-bit RGB."
+                f"it holds {series.dtype} {base.photometric.name} pixels with axes {series.axes}. fewslide "
+                "takes brightfield images, not fluorescence or stacks: export it as 8-bit RGB."
             )
         self.canvas = Window(0, 0, base.imagewidth, base.imagelength)
         self.levels = [
@@ -111,7 +116,8 @@ class TiffReader:
 
     def _stated_mpp(self, page: Any) -> float | None:
         if self._tiff.is_ome:
-            pixels = ElementTree.fromstring(self._tiff.ome_metadata).find(".//{*}Pixels")
+            images = ElementTree.fromstring(self._tiff.ome_metadata).findall(".//{*}Pixels")
+            pixels = next(image for image in images if int(image.get("SizeX")) == page.imagewidth)
             unit = _MICRONS.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
             return float(pixels.get("PhysicalSizeX", 0)) * unit or None
         unit = _TIFF_UNIT_MICRONS.get(int(page.resolutionunit))
@@ -201,6 +207,11 @@ def _mask_band(pixels: np.ndarray) -> np.ndarray:
     if pixels.max() > 255:
         raise InputError(f"it holds the value {pixels.max()}, but a mask's values must be class indices.")
     return pixels.astype(np.uint8)
+
+
+def _decodes_to_rgb(page: Any) -> bool:
+    jpeg = page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG
+    return jpeg or page.photometric == tifffile.PHOTOMETRIC.RGB
 
 
 def _is_reduced_copy(page: Any, base: Any) -> bool:

@@ -80,7 +80,7 @@ def _without_small(mask: np.ndarray, min_pixels: float) -> np.ndarray:
 
 
 @cached(LRUCache(1 << 28, getsizeof=lambda area: area.pixels.nbytes), lock=threading.Lock())
-def find_tissue(slide: Slide, enabled: bool = True) -> Area:
+def find_tissue(slide: Slide, enabled: bool) -> Area:
     """The slide's tissue or, when not `enabled`, all of it."""
     view = slide.overview(OVERVIEW_MPP, OVERVIEW_SIDE)
     if not enabled:

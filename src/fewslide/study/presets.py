@@ -8,6 +8,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("segment", "default"): {},
     ("detect", "default"): {
         "network": {"encoder": "resnet18"},
+        "pseudo": {"step_share": 1.5, "rate_share": 1.0},
         "training": {
             "epochs": 40,
             "learning_rate": 2e-3,

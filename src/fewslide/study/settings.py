@@ -71,6 +71,8 @@ class Pseudo(Section):
     rounds: Count = 1
     from_teacher: bool = True
     share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    step_share: Positive = 1.0
+    rate_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     max_windows: Whole = 48
     artefacts: bool = True
 

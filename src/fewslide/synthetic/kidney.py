@@ -32,7 +32,7 @@ mpp = {MPP}
 classes = ["Normal", "Global sclerosis", "Segmental sclerosis", "Crescent"]
 
 [training]
-steps = 180
+steps = 400
 """
 
 

@@ -77,7 +77,7 @@ def _boxes(annotation: Annotation, slide: Slide, point_size_um: float | None) ->
 
 def _sections_holding(boxes: Boxes, slide: Slide) -> Area:
     """The pieces of tissue with a box on them. Of several serial sections, often one is annotated."""
-    tissue = find_tissue(slide)
+    tissue = find_tissue(slide, True)
     sections = find_sections(tissue)
     held = np.unique(pixel_at_centres(sections, boxes.centres / tissue.scale))
     pixels = (tissue.pixels & np.isin(sections, held)).view(np.uint8)

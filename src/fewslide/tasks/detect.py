@@ -113,7 +113,7 @@ class Detect:
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         """A row for each section that holds objects. There is no total: serial sections repeat objects."""
-        tissue = find_tissue(view.slide)
+        tissue = find_tissue(view.slide, True)
         sections = find_sections(tissue)
         centres = predicted.boxes.centres
         section_of = pixel_at_centres(sections, centres / tissue.scale)
