@@ -2,10 +2,13 @@ import csv
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import tifffile
+from fewslide.synthetic import kidney
+from fewslide.workflows import demo
 from helpers import TINY, pyramid, read_shapes
 from PIL import Image
 from typer.testing import CliRunner
@@ -127,6 +130,16 @@ def test_the_cli_trains_and_evaluates(tumour_study, tmp_path):
 def test_bad_input_exits_with_2_and_a_message(tmp_path, arguments):
     result = CliRunner().invoke(app, [*arguments, "--out", str(tmp_path)])
     assert result.exit_code == 2 and "Error: " in result.stderr
+
+
+def test_the_demo_says_that_it_is_synthetic_and_predicts(tmp_path, monkeypatch):
+    small = partial(kidney.write_cohort, section=(400, 300), counts=(2, 1, 1))
+    monkeypatch.setitem(demo._COHORTS, "detect", small)
+    monkeypatch.setattr(demo, "train", partial(fewslide.train, settings=TINY))
+    result = CliRunner().invoke(app, ["demo", "--task", "detect", "--out", str(tmp_path)])
+    assert result.exit_code == 0 and "synthetic" in result.stderr
+    assert "synthetic" in (tmp_path / "detect/run/report.html").read_text()
+    assert summary(tmp_path / "detect/predictions")[0]["slide"] == "test-1.tif"
 
 
 def test_help_does_not_load_pytorch():

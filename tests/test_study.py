@@ -36,6 +36,7 @@ def folder(tmp_path):
         .replace("test", "TEST"),
         "Our cohort,,\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("ö", "o\u0308", 1),
     ],
 )
 def test_tables_as_people_save_them(folder, table):
@@ -89,6 +90,16 @@ def test_overrides_beat_the_file_and_the_file_beats_the_preset(folder):
 def test_bad_settings_are_named(changes, message):
     with pytest.raises(InputError, match=message):
         settings_from(SEGMENT | changes)
+
+
+def test_class_names_match_however_they_are_typed():
+    settings = settings_from(SEGMENT | {"classes": ["CD8+", "CD8-", "CD8", "Tumör stroma"]})
+    assert [settings.class_index(name) for name in ("cd8 +", "cd8-", "CD 8", "tumo\u0308r-Stroma")] == [
+        0,
+        1,
+        2,
+        3,
+    ]
 
 
 def test_expert_classes_default_to_the_tumour_classes():

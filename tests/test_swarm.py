@@ -53,7 +53,7 @@ def test_every_case_has_a_reported_route():
     assert matching.without_expert == ["no tumour", "untrained"]
     assert [(matching.expert_for(case), matching.route(case)) for case in unannotated] == [
         ("y", "matched"),
-        ("x", "matched on 1 tiles"),
+        ("x", "matched on 1 of 2 tiles"),
         (None, "below the similarity floor"),
         (None, "no tumour tile"),
     ]

@@ -91,7 +91,7 @@ def parse_coco(document: Any, slide: Slide) -> Drawing:
         for item in document["annotations"]:
             if item["image_id"] == image["id"]:
                 x, y, width, height = map(float, item["bbox"])
-                name = "Ignore*" if item.get("iscrowd") else names[item["category_id"]]
+                name = "Ignore*" if int(item.get("iscrowd") or 0) else names[item["category_id"]]
                 boxes.append(([x, y, x + width, y + height], name))
         stated = [float(image.get(side) or 0) for side in ("width", "height")]
     except (AttributeError, LookupError, TypeError, ValueError) as error:

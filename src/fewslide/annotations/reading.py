@@ -1,5 +1,7 @@
 """Reading an annotation file, and sorting its shapes by what they mean to a study."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,9 +27,8 @@ UNCORRECTED = (
 
 def plain(name: str) -> str:
     """A class name without what people vary in typing it: case, spaces, hyphens and underscores."""
-    return "".join(
-        name.casefold().replace("_", " ").replace("-", " ").split()
-    ) + "-" * name.rstrip().endswith("-")
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_]|-(?=\w)", "", name)  # A closing minus, as in "CD8-", has a meaning.
 
 
 @dataclass

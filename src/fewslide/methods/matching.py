@@ -64,7 +64,8 @@ class Matching:
             return "no tumour tile"
         if self.expert_for(case) is None:
             return "below the similarity floor" if self.experts else "no expert"
-        return f"matched on {self.tiles[case]} tiles" if self.tiles[case] < self.settings.k else "matched"
+        tiles, k = self.tiles[case], self.settings.k
+        return f"matched on {tiles} of {k} tiles" if tiles < k else "matched"
 
     def describe(self, rows: Sequence[Row]) -> dict[str, Any]:
         sites = {row.case: row.site for row in rows}

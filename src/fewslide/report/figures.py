@@ -54,7 +54,10 @@ def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> F
         top.set_title(title)
         bottom.set(xlabel="step", ylim=(0, 1.03))
         for history in group:
-            top.plot(history["steps"], history["losses"], color=_GREY, linewidth=0.9)
+            spans = np.array_split(
+                np.column_stack([history["steps"], history["losses"]]), min(len(history["steps"]), 30)
+            )
+            top.plot(*np.transpose([span.mean(axis=0) for span in spans]), color=_GREY, linewidth=0.9)
             if checks := dict(history["checks"]):
                 bottom.plot(list(checks), list(checks.values()), ".-", color=_BLUE, linewidth=0.9)
                 bottom.plot(history["kept_step"], checks[history["kept_step"]], "o", color=_ORANGE)

@@ -50,7 +50,8 @@ def read_table(path: Path, notes: list[str]) -> list[Row]:
                 raise InputError("it has more cells than the header. Put quotes round text with a comma.")
             for column in ("case", "site", "scanner"):  # One patient typed in two ways is still one patient.
                 if text := cells.get(column):
-                    cells[column] = spellings.setdefault((column, " ".join(text.casefold().split())), text)
+                    text = " ".join(unicodedata.normalize("NFKC", text).split())
+                    cells[column] = spellings.setdefault((column, text.casefold()), text)
             rows.append(_row(place, cells, path.parent))
     problems.raise_any()
     if unnamed := sum("case" not in cells for _, cells in records):
