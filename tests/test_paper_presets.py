@@ -69,6 +69,7 @@ DETECTION = {
     "yolo.dfl": 1.5,
     "pseudo.threshold": 0.5,
     "pseudo.rounds": 1,
+    "pseudo.teach_classes": True,
     "pseudo.from_teacher": True,
     "prediction.nms_iou": 0.5,
     "style.filters": 32,

@@ -93,6 +93,17 @@ def test_unlabelled_pixels_get_no_gradient():
         assert labelled.all() and not unlabelled.any()
 
 
+@pytest.mark.parametrize("teaches_classes", [True, False])
+def test_boxes_may_teach_places_without_classes(teaches_classes):
+    boxes = Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1))
+    tiles = [Tile(None, np.zeros((32, 32), np.uint8), boxes, "", teaches_classes)]
+    centre, logits = torch.zeros(1, 8, 8, requires_grad=True), torch.zeros(1, 8, 8, 2, requires_grad=True)
+    TASKS["detect"].loss(
+        (centre, torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4), logits), tiles, torch.ones(2)
+    ).backward()
+    assert centre.grad.any() and logits.grad.any() == teaches_classes
+
+
 def test_stain_jitter_changes_colour_but_not_place():
     torch.manual_seed(0)
     images = torch.full((4, 3, 8, 8), 0.8)

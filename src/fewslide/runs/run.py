@@ -171,7 +171,8 @@ class Run:
                 "grandqc": grandqc and file_digest(grandqc),
             }
             stage = self.stages.run("labels", inputs, compute)
-            return Sample(row, Labels.load(stage.folder, view), stage.key, pseudo=True)
+            key = stage.key if pseudo.teach_classes else f"{stage.key} without classes"
+            return Sample(row, Labels.load(stage.folder, view), key, True, pseudo.teach_classes)
 
         in_order = sorted(teachers, key=lambda pair: pair[1].key)  # Each teacher is loaded once.
         labelled = {row: label_one(row, teacher) for row, teacher in track(in_order, description)}

@@ -8,13 +8,14 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("segment", "default"): {},
     ("detect", "default"): {
         "network": {"encoder": "resnet18"},
-        "pseudo": {"step_share": 1.5, "rate_share": 1.0},
+        "pseudo": {"teach_classes": False, "share": 0.3, "step_share": 1.5, "rate_share": 1.0},
         "training": {
             "epochs": 40,
             "learning_rate": 2e-3,
             "oversample": 4,
             "encoder_rate": 1.0,
             "frozen_stride": 2,
+            "density_jitter": 0.3,
         },
     },
     ("segment", "paper"): {

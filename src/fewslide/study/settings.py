@@ -56,6 +56,7 @@ class Training(Section):
     weight_decay: Weight = 0.01
     class_weighting: Share = 0.5
     stain_jitter: Share = 0.15
+    density_jitter: Share = 0.0
     zoom_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     oversample: Count = 1
     keep: Literal["last", "best"] = "last"
@@ -73,6 +74,7 @@ class Pseudo(Section):
     share: Annotated[float, Field(gt=0, lt=1)] = 0.5
     step_share: Positive = 1.0
     rate_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    teach_classes: bool = True
     max_windows: Whole = 48
     artefacts: bool = True
 

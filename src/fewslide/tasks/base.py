@@ -28,6 +28,8 @@ class Sample:
     key: str
     """A hash of all that the pixels and labels depend on."""
     pseudo: bool = False
+    teaches_classes: bool = True
+    """False where boxes are to teach only where objects are."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Tile:
     area: np.ndarray
     boxes: Boxes
     site: str
+    teaches_classes: bool = True
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ STRIDE = LightDetector.STRIDE
 SPREAD = 0.16
 """The standard deviation of an object's peak, as a share of its size."""
 BOX_WEIGHT = 2.0
+NO_CLASS = -100
+"""The target that PyTorch's cross-entropy ignores."""
 
 
 def detection_loss(
@@ -61,4 +63,4 @@ def _targets(tile: Tile) -> tuple[np.ndarray, ...]:
         weight[place][owned] *= min((4 / mass) ** 0.5, 1)
         share[place][owned] = np.where(bump > 0.05, bump / mass, 0)[owned]
         boxes[place][owned], classes[place][owned] = tile.boxes.xyxy[index], tile.boxes.classes[index]
-    return peak, weight, share, boxes, classes
+    return peak, weight, share, boxes, classes if tile.teaches_classes else np.full_like(classes, NO_CLASS)

@@ -122,7 +122,7 @@ class Supervised:
                 look = looks[int(torch.randint(len(looks), ()))]
                 if look != tile.site:
                     images[index] = styles.translate(images[index : index + 1], tile.site, look)[0]
-        return stain_jitter(images, self.lesson.training.stain_jitter)
+        return stain_jitter(images, self.lesson.training.stain_jitter, self.lesson.training.density_jitter)
 
     @torch.inference_mode()
     def validate(self) -> float | None:

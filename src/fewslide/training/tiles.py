@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from fewslide.annotations.labels import Boxes
 from fewslide.slides.grid import Window, whole_tiles
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import View
@@ -92,7 +91,9 @@ def cut(spot: Spot, side: int) -> Tile:
     visible = clipped.sizes.prod(axis=1) / whole.sizes.prod(axis=1)
     for left, top, right, bottom in clipped.xyxy[(visible > 0) & (visible < MIN_VISIBLE)]:
         area[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = UNLABELLED
-    return Tile(image, area, clipped[visible >= MIN_VISIBLE], spot.sample.row.site)
+    return Tile(
+        image, area, clipped[visible >= MIN_VISIBLE], spot.sample.row.site, spot.sample.teaches_classes
+    )
 
 
 def turned(tile: Tile, transpose: bool, mirror: bool, flip: bool) -> Tile:
@@ -106,7 +107,7 @@ def turned(tile: Tile, transpose: bool, mirror: bool, flip: bool) -> Tile:
     if flip:
         image, area = cv2.flip(image, 0), cv2.flip(area, 0)
         xyxy = xyxy[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, side, 0, side]
-    return Tile(image, area, Boxes(xyxy, tile.boxes.classes, tile.boxes.scores), tile.site)
+    return replace(tile, image=image, area=area, boxes=tile.boxes.placed(xyxy))
 
 
 class Sampler:
