@@ -1,10 +1,6 @@
-"""Lay a cohort's real patches out as a pyramidal slide, and time `fewslide predict` on it.
-
-With several shifts, the same picture is moved against the predictor's grid, and the totals are compared.
-"""
+"""Lay a cohort's real patches out as a pyramidal slide, and time `fewslide predict` on it."""
 
 import argparse
-import csv
 from pathlib import Path
 
 import imagecodecs
@@ -18,18 +14,17 @@ from fewslide.study.study import Study
 TILE = 384
 
 
-def write_slide(path, patches, side, tissue_side, shift, mpp):
-    """A square of patches in the top left corner of glass. `shift` is a number of tiles."""
+def write_slide(path, patches, side, tissue_side, mpp):
+    """A square of patches in the top left corner of glass."""
     glass = np.full((TILE, TILE, 3), 240, np.uint8)
     count, filled = side // TILE, tissue_side // TILE
     with tifffile.TiffWriter(path, bigtiff=True) as writer:
         for factor in (1, 4, 8):
             small = [np.asarray(Image.fromarray(patch).reduce(factor)) for patch in [*patches, glass]]
             encoded = [imagecodecs.jpeg8_encode(patch, level=90) for patch in small]
-            places = ((row - shift, column - shift) for row in range(count) for column in range(count))
+            places = ((row, column) for row in range(count) for column in range(count))
             tiles = (
-                encoded[(y * filled + x) % len(patches) if min(x, y) >= 0 and max(x, y) < filled else -1]
-                for y, x in places
+                encoded[(y * filled + x) % len(patches) if max(x, y) < filled else -1] for y, x in places
             )
             writer.write(
                 tiles,
@@ -50,7 +45,6 @@ def main():
     parser.add_argument("study", type=Path)
     parser.add_argument("--side", type=int, required=True, help="Of the slide, in pixels.")
     parser.add_argument("--tissue-side", type=int, required=True)
-    parser.add_argument("--shifts", type=int, default=1)
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
     study = Study.load(options.study)
@@ -59,17 +53,10 @@ def main():
     )
     patches = [picture[:TILE, :TILE] for picture in pictures if min(picture.shape[:2]) >= TILE]
     options.out.mkdir(parents=True, exist_ok=True)
-    for shift in range(1, options.shifts + 1):
-        slide, results = options.out / f"shift-{shift}.tif", options.out / f"shift-{shift}"
-        write_slide(slide, patches, options.side, options.tissue_side, shift, study.settings.mpp)
-        seconds, memory = run_command("predict", options.model, slide, "--out", results)
-        rows = list(csv.DictReader((results / "summary.csv").read_text(encoding="utf-8-sig").splitlines()))
-        totals = {
-            key: sum(float(row[key]) for row in rows)
-            for key in rows[0]
-            if key.endswith(("mm2", "objects", "count"))
-        }
-        print(f"shift {shift * TILE} px: {seconds:.0f} s, {memory:.2f} GB, {totals}", flush=True)
+    slide = options.out / "slide.tif"
+    write_slide(slide, patches, options.side, options.tissue_side, study.settings.mpp)
+    seconds, memory = run_command("predict", options.model, slide, "--out", options.out / "predictions")
+    print(f"{seconds:.0f} s, {memory:.2f} GB")
 
 
 if __name__ == "__main__":

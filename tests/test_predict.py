@@ -7,8 +7,6 @@ from functools import partial
 import numpy as np
 import pytest
 import tifffile
-from fewslide.synthetic import kidney
-from fewslide.workflows import demo
 from helpers import TINY, pyramid, read_shapes
 from PIL import Image
 from typer.testing import CliRunner
@@ -17,6 +15,8 @@ import fewslide
 from fewslide import InputError
 from fewslide.cli import app
 from fewslide.slides.slide import Slide
+from fewslide.synthetic import kidney
+from fewslide.workflows import demo
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_objects_are_counted_for_each_section(detector_run, kidney_study, tmp_pa
 def test_shifting_the_grid_keeps_the_count(detector_run, kidney_study, tmp_path):
     view = Slide.open(kidney_study.parent / "slides/test-1.tif").at(3)
     picture, counts = np.tile(view.read(view.whole), (2, 2, 1)), []
-    for shift in (0, 333):
+    for shift in (0, 352):
         padded = np.pad(picture, ((shift, 0), (shift, 0), (0, 0)), mode="edge")
         rows = fewslide.predict(
             detector_run.model, pyramid(tmp_path / f"{shift}.tif", padded, 3).path, tmp_path / "out"

@@ -104,6 +104,17 @@ def test_boxes_may_teach_places_without_classes(teaches_classes):
     assert centre.grad.any() and logits.grad.any() == teaches_classes
 
 
+def test_a_small_guess_is_pulled_firmly_towards_a_large_box():
+    true = Boxes(np.array([[10.0, 10, 310, 310]]), np.array([0]), np.ones(1))
+    log_half = torch.tensor(16.0).log().requires_grad_()
+    boxes = (160 + log_half.exp() * torch.tensor([-1, -1, 1, 1])).expand(1, 80, 80, 4)
+    output = torch.zeros(1, 80, 80), boxes, torch.zeros(1, 80, 80, 2)
+    TASKS["detect"].loss(
+        output, [Tile(None, np.zeros((320, 320), np.uint8), true, "")], torch.ones(2)
+    ).backward()
+    assert log_half.grad < -1
+
+
 def test_stain_jitter_changes_colour_but_not_place():
     torch.manual_seed(0)
     images = torch.full((4, 3, 8, 8), 0.8)

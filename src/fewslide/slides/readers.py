@@ -120,7 +120,7 @@ class TiffReader:
             pixels = next(image for image in images if int(image.get("SizeX")) == page.imagewidth)
             unit = _MICRONS.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
             return float(pixels.get("PhysicalSizeX", 0)) * unit or None
-        unit = _TIFF_UNIT_MICRONS.get(int(page.resolutionunit))
+        unit = _TIFF_UNIT_MICRONS.get(int(page.resolutionunit), 0)
         return (
             unit / page.resolution[0] if unit and "XResolution" in page.tags and page.resolution[0] else None
         )

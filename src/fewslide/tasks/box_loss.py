@@ -16,6 +16,8 @@ STRIDE = LightDetector.STRIDE
 SPREAD = 0.16
 """The standard deviation of an object's peak, as a share of its size."""
 BOX_WEIGHT = 2.0
+LARGE_PX = 128
+"""Boxes start at 32 px, where IoU has almost no gradient towards one this large. Its log size has."""
 NO_CLASS = -100
 """The target that PyTorch's cross-entropy ignores."""
 
@@ -35,10 +37,19 @@ def detection_loss(
     miss = functional.binary_cross_entropy_with_logits(centre, peak, reduction="none")
     centre_loss = (miss * (centre.sigmoid() - peak).square() * peak_weight).sum()
     near = share > 0
-    box_loss = generalized_box_iou_loss(boxes[near], true_boxes[near])
+    box_loss = _box_loss(boxes[near], true_boxes[near])
     class_loss = functional.cross_entropy(logits[near], classes[near], class_weights, reduction="none")
     object_loss = ((BOX_WEIGHT * box_loss + class_loss) * share[near]).sum()
     return 4 * centre_loss / (peak * peak_weight).sum().clamp(min=8) + object_loss / share.sum().clamp(min=2)
+
+
+def _box_loss(found: Tensor, true: Tensor) -> Tensor:
+    loss = generalized_box_iou_loss(found, true)
+    true_sizes = true[:, 2:] - true[:, :2]
+    large = true_sizes.amax(1) > LARGE_PX
+    if not large.any():
+        return loss
+    return loss + large * ((found[:, 2:] - found[:, :2]) / true_sizes).log().abs().sum(1)
 
 
 def _targets(tile: Tile) -> tuple[np.ndarray, ...]:
