@@ -152,6 +152,8 @@ def test_interrupted_training_gives_the_same_model(request, tmp_path, monkeypatc
 def test_a_run_killed_while_training_resumes(tumour_study, tmp_path, monkeypatch):
     settings = TINY | {"method": "supervised", "training.steps": 40, "mpp": 2.0}
     script = "import fewslide, fewslide.training.loop as loop; loop.CHECKPOINT_SECONDS = 0\n"
+    # Importing Ultralytics sets OMP_NUM_THREADS for child processes, and results follow the thread count.
+    script += f"import torch; torch.set_num_threads({torch.get_num_threads()})\n"
     script += f"fewslide.train({str(tumour_study)!r}, {str(tmp_path / 'a')!r}, settings={settings})"
     process = subprocess.Popen([sys.executable, "-c", script])
     while process.poll() is None and not list(tmp_path.glob(f"a/stages/*/{loop.CHECKPOINT}")):
