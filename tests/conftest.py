@@ -38,7 +38,10 @@ def kidney_study(tmp_path_factory):
 @pytest.fixture(scope="session")
 def swarm_run(tumour_study, tmp_path_factory):
     return fewslide.train(
-        tumour_study, tmp_path_factory.mktemp("swarm"), settings=TINY | {"training.steps": 120}
+        tumour_study,
+        tmp_path_factory.mktemp("swarm"),
+        method="swarm",
+        settings=TINY | {"training.steps": 120},
     )
 
 

@@ -115,5 +115,6 @@ def test_validation_leaves_every_class_in_training(seed):
 
 
 def test_the_docs_list_every_setting():
-    text = (Path(__file__).parents[1] / "docs/settings.md").read_text()
+    docs = Path(__file__).parents[1] / "docs"
+    text = "".join((docs / page).read_text() for page in ("settings.md", "formats.md"))
     assert set(setting_keys()) <= set(re.findall(r"`([\w.]+)`", text))

@@ -10,6 +10,7 @@ from fewslide.errors import Problems
 from fewslide.files import digest, file_digest
 from fewslide.progress import track
 from fewslide.slides.grid import cover
+from fewslide.study.labelling import Labelling
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 from fewslide.study.table import Row
@@ -58,7 +59,7 @@ def _key(row: Row, settings: Settings) -> str:
     assert row.annotations
     listing = yolo_class_list(row.annotations) if row.annotations.suffix.lower() == ".txt" else None
     files = [file_digest(path) for path in (row.annotations, listing) if path]
-    meaning = settings.model_dump(include={"task", "classes", "fill_class", "aliases", "point_size_um"})
+    meaning = settings.model_dump(include={"task", "classes", *Labelling.model_fields})
     return digest([slide_key(row), files, meaning, row.corrected])
 
 

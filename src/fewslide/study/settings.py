@@ -2,17 +2,12 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from fewslide.annotations.reading import IGNORE, REGION, plain
+from fewslide.study.fields import Count, Positive, Scales, Section, Share, Side, Weight, Whole
+from fewslide.study.labelling import Labelling
 
-Count = Annotated[int, Field(ge=1, strict=True)]
-Whole = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
-Weight = Annotated[float, Field(ge=0, strict=True)]
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Side = Annotated[int, Field(ge=32, le=8192, multiple_of=32, strict=True)]
-Scales = Annotated[list[Positive], Field(min_length=1)]
 TaskName = Literal["segment", "detect"]
 Architecture = Literal["light", "unet++", "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x"]
 
@@ -21,10 +16,6 @@ METHODS: dict[str, tuple[str, ...]] = {
     "detect": ("pseudo-label", "supervised", "gan", "gan-pseudo-label"),
 }
 """The first of each task is its default."""
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
 class Network(Section):
@@ -136,15 +127,12 @@ class Prediction(Section):
     nms_iou: Share = 0.5
 
 
-class Settings(Section):
+class Settings(Labelling):
     task: TaskName
     slides: str
     classes: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=250)]
     mpp: Annotated[float, Field(ge=0.05, le=64)]
     expert_classes: list[str] = []
-    fill_class: str | None = None
-    aliases: dict[str, str] = {}
-    point_size_um: Positive | None = None
     method: str
     preset: Literal["default", "paper"] = "default"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0

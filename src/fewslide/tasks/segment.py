@@ -1,31 +1,27 @@
 """Tissue segmentation: a class for each pixel."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fewslide.annotations.convert import ShapeRaster, trace
+from fewslide.annotations.convert import trace
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.qupath import predicted_feature
-from fewslide.annotations.reading import MASK_SUFFIXES, UNCORRECTED, plain, read_drawing, sort_shapes
-from fewslide.annotations.shapes import polygons_of
+from fewslide.annotations.reading import plain
 from fewslide.errors import InputError
 from fewslide.metrics.overlap import confusion, overlap_scores
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window, cover
-from fewslide.slides.rasters import UNLABELLED, MaskFile, Raster
-from fewslide.slides.readers import open_mask_file
+from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.slides.slide import Slide, View
-from fewslide.slides.writers import PREDICTION_MARK
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
-from fewslide.tasks.base import Sample, Sizes, Tile, note_skipped, rare, value_shares
+from fewslide.tasks.area_labels import read_area_labels
+from fewslide.tasks.base import Sample, Sizes, Tile, rare, value_shares
 from fewslide.tasks.blending import Blender, best_class
 
 _TUMOUR = ("tumor", "tumour")
@@ -37,24 +33,7 @@ class Segment:
     needs_calibration = False
 
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
-        assert row.annotations
-        if row.annotations.suffix.lower() in MASK_SUFFIXES:
-            return _read_mask(row.annotations, row, len(settings.classes))
-        drawing = read_drawing(row.annotations, row.slide, settings.classes)
-        if drawing.complete:
-            raise InputError("it holds boxes, but segmentation needs outlines (QuPath GeoJSON) or a mask.")
-        annotation = sort_shapes(drawing, row.slide, settings.classes, settings.aliases, row.corrected)
-        outlines = [(polygons_of(geometry), value) for geometry, value in annotation.shapes]
-        annotation.skipped["are points or lines"] = sum(not len(parts) for parts, _ in outlines)
-        note_skipped(row, annotation.skipped, notes)
-        # Large shapes are painted first, so that the inner of two nested ones wins.
-        painted = sorted(((part, value) for parts, value in outlines for part in parts), key=_largest_first)
-        if settings.fill_class:
-            fill = settings.class_index(settings.fill_class)
-            painted[:0] = [(part, fill) for region in annotation.regions for part in polygons_of(region)]
-        if all(value == UNLABELLED for _, value in painted):
-            return None
-        return Labels(ShapeRaster([part for part, _ in painted], [value for _, value in painted]))
+        return read_area_labels(row, settings, notes)
 
     def check_classes(self, amounts: np.ndarray, settings: Settings) -> None:
         if np.count_nonzero(amounts) < 2:
@@ -129,22 +108,5 @@ class Segment:
         return [row]
 
 
-def _largest_first(painted: tuple[shapely.Geometry, int]) -> tuple[float, int]:
-    return -shapely.Polygon(painted[0].exterior).area, painted[1]
-
-
 def _windows_on(raster: Raster, view: View) -> list[Window]:
     return [window for window in cover(view.size, 2048) if raster.touches(window.level0(view.scale))]
-
-
-def _read_mask(path: Path, row: Row, classes: int) -> Labels | None:
-    if PREDICTION_MARK in open_mask_file(path).description and not row.corrected:
-        raise InputError(UNCORRECTED)
-    mask = MaskFile.over(path, Window(0, 0, *row.slide.size))
-    values = mask.values() - {UNLABELLED}
-    if values and max(values) >= classes:
-        raise InputError(
-            f"it holds the value {max(values)}, but the study's classes are 0 to {classes - 1}, "
-            f"with {UNLABELLED} for unlabelled pixels."
-        )
-    return Labels(mask) if values else None

@@ -1,0 +1,5 @@
+"""The commands that weigh and show the evidence."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,76 @@
+"""The commands that make and use a model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fewslide
+from fewslide.cli.shared import Assignments, DeviceName, ModelFolder, Out, StudyFile, assignment, working
+
+if TYPE_CHECKING:
+    from fewslide.workflows.results import Result
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    task: Annotated[str, typer.Option(help="segment or detect.")] = "segment",
+    out: Out = Path("fewslide-demo"),
+) -> None:
+    """Generate a synthetic cohort, train, predict and report."""
+    with working():
+        result = fewslide.demo(task, out)
+    _announce(result)
+
+
+@app.command()
+def train(
+    study: StudyFile,
+    out: Out,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            help="auto (default), supervised, pseudo-label; to segment also mean-teacher, swarm; "
+            "to detect also gan, gan-pseudo-label."
+        ),
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of every random draw.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train a model and write a report. Run it again to resume."""
+    with working():
+        settings = dict(map(assignment, assignments or []))
+        result = fewslide.train(study, out, method=method, preset=preset, seed=seed, settings=settings)
+    _announce(result)
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", help="Slides, or folders of slides.")],
+    out: Out,
+    slide_mpp: Annotated[
+        float | None, typer.Option(help="The slides' µm/px, overriding their files.")
+    ] = None,
+    confidence: Annotated[float | None, typer.Option(help="A detector's threshold, from 0 to 1.")] = None,
+    device: DeviceName = "auto",
+) -> None:
+    """Write QuPath GeoJSON, overlays and a summary for slides."""
+    with working():
+        fewslide.predict(model, slides, out, slide_mpp=slide_mpp, confidence=confidence, device=device)
+    typer.echo(f"Summary: {out / 'summary.csv'}")
+
+
+@app.command()
+def evaluate(model: ModelFolder, study: StudyFile, out: Out, device: DeviceName = "auto") -> None:
+    """Score a model on a study's test rows."""
+    with working():
+        result = fewslide.evaluate(model, study, out, device=device)
+    _announce(result)
+
+
+def _announce(result: "Result") -> None:
+    typer.echo(f"{result.headline}\nModel: {result.model}\nReport: {result.report}")

@@ -1,0 +1,5 @@
+"""The commands that set up and check a study."""
+
+import typer
+
+app = typer.Typer()

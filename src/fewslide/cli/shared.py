@@ -1,0 +1,46 @@
+"""What the commands have in common."""
+
+import sys
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fewslide.errors import InputError
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="RUN/model, from `fewslide train`.")]
+Out = Annotated[Path, typer.Option(help="The folder for the results.")]
+DeviceName = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in swarm.k=7.")
+]
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """A value is read as TOML where it can be, and else is text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set takes KEY=VALUE, as in --set swarm.k=7, but got {text!r}.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    from fewslide.progress import show_progress
+
+    try:
+        with show_progress():
+            yield
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from error
+    except KeyboardInterrupt as error:
+        print("Stopped. The same command again takes up the work.", file=sys.stderr)
+        raise typer.Exit(130) from error
