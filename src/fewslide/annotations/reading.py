@@ -18,6 +18,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
+ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".ndpa", ".txt", *MASK_SUFFIXES)
 REGION, IGNORE = "Region*", "Ignore*"
 UNCORRECTED = (
     "it holds fewslide's own predictions, which are not labels. If someone has corrected them, "

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from fewslide.errors import InputError
+from fewslide.slides.finding import GRANDQC_ENDING
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import UNLABELLED, Area, MaskFile
 from fewslide.slides.slide import Slide, View
@@ -22,7 +23,7 @@ MIN_WIDTH_UM = 64
 
 def grandqc_path(slide: Slide, folder: Path | None) -> Path | None:
     """The slide's GrandQC mask, from `folder` or else from beside the slide."""
-    path = (folder or slide.path.parent) / f"{slide.path.name}_mask.png"
+    path = (folder or slide.path.parent) / (slide.path.name + GRANDQC_ENDING)
     return path if path.is_file() else None
 
 

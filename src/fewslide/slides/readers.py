@@ -16,15 +16,10 @@ from PIL import ExifTags, Image
 
 from fewslide.errors import InputError
 from fewslide.slides.decoded import MAX_PIXELS, decoded, require_decodable
+from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES
+from fewslide.slides.finding import SLIDE_SUFFIXES as SLIDE_SUFFIXES
 from fewslide.slides.grid import Window, assemble
 
-FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
-SLIDE_SUFFIXES = (
-    *FLAT_SUFFIXES,
-    *TIFF_SUFFIXES,
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm", ".czi", ".vsi"),
-)
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
 
 MAX_SIDE_OF_MACRO = 4096
