@@ -36,6 +36,7 @@ def folder(tmp_path):
         .replace("test", "TEST"),
         "Our cohort,,\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("007", "007\0"),
         CLEAN.replace("ö", "o\u0308", 1),
     ],
 )
@@ -57,6 +58,9 @@ def test_tables_as_people_save_them(folder, table):
         (CLEAN.replace("0.25", "352.8"), "no scanner produces"),
         (CLEAN.replace("0.25", "0,25"), "more cells than the header"),
         (CLEAN.replace("png", "svs"), "(?s)row 2: there is no file.*row 3: there is no file"),
+        (CLEAN.replace("Köln", '"Köln', 1), "row 2 opens a quote"),
+        (CLEAN.replace("in/a", "D:\\in\\a"), "path on a Windows computer"),
+        (CLEAN.replace("a.png", "A"), "Did you mean 'a.png'"),
         ("case,site\n1,2", "'slide' column"),
     ],
 )
@@ -81,6 +85,9 @@ def test_overrides_beat_the_file_and_the_file_beats_the_preset(folder):
     ("changes", "message"),
     [
         ({"fill_clas": "Tumor"}, "Did you mean 'fill_class'"),
+        ({"MPP": 3}, "Did you mean 'mpp'"),
+        ({"trainig": {"steps": 3}}, "Did you mean 'training'"),
+        ({"aliases": {"fill_class": "Tumor"}}, r"'fill_class' stands under \[aliases\]"),
         ({"k": 3}, "Did you mean 'swarm.k'"),
         ({"swarm": {"k": 0}}, "swarm.k = 0"),
         ({"method": "gan"}, "no method 'gan' to segment"),

@@ -1,7 +1,7 @@
 """The error that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -21,23 +21,29 @@ def located(place: object) -> Iterator[None]:
 class Problems:
     """Collects InputErrors, so that one message lists them all."""
 
-    SHOWN = 20
-
     def __init__(self) -> None:
         self.found: list[str] = []
+        self.damaged: list[str] = []
+        """Slides that cannot be read, but which the work could do without."""
+
+    def add(self, place: object, cause: object, *, damage: bool = False) -> None:
+        (self.damaged if damage else self.found).append(f"{place}: {cause}")
 
     @contextmanager
     def catching(self, place: object) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.found.append(f"{place}: {error}")
+            self.add(place, error)
 
     def raise_any(self) -> None:
-        if self.found:
-            hidden = len(self.found) - self.SHOWN
-            more = [f"... and {hidden} more problems."] if hidden > 0 else []
-            raise InputError("\n".join(self.found[: self.SHOWN] + more))
+        if self.found or self.damaged:
+            raise InputError(listed(self.found + self.damaged))
+
+
+def listed(problems: Sequence[str], most: int = 20) -> str:
+    more = [f"... and {len(problems) - most} more problems."] if len(problems) > most else []
+    return "\n".join([*problems[:most], *more])
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

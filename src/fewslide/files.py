@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from fewslide.errors import InputError
+from fewslide.errors import InputError, located
 
 _LEDGER = ".fewslide.json"
 
@@ -37,17 +38,22 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write a table in which no text can be taken for a formula by a spreadsheet."""
+    path.write_bytes(csv_text(rows).encode())
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A table that Excel opens as UTF-8, and in which it can take no text for a formula."""
 
     def cell(value: Any) -> Any:
         formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if formula else value
 
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(cell, columns))
-        writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return "\ufeff" + text.getvalue()
 
 
 def digest(value: Any) -> str:
@@ -79,7 +85,23 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def recall(folder: Path) -> dict[str, Any]:
     """The `memory` of an output folder, or nothing if it is none."""
-    return read_json(folder / _LEDGER)["memory"] if (folder / _LEDGER).exists() else {}
+    return _read_ledger(folder)["memory"]
+
+
+def _read_ledger(folder: Path) -> dict[str, Any]:
+    with located(folder / _LEDGER):
+        return read_json(folder / _LEDGER) if (folder / _LEDGER).exists() else {"files": {}, "memory": {}}
+
+
+def create(texts: Mapping[Path, str]) -> None:
+    """Write files for the user to edit: all of them, or none if one would be overwritten."""
+    for path, text in texts.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+            raise InputError(f"{path} is there already, and would be overwritten. Move it, or delete it.")
+    for path, text in texts.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as temporary:
+            temporary.write_bytes(text.encode())
 
 
 class OutputFolder:
@@ -107,9 +129,8 @@ class OutputFolder:
             raise InputError(
                 f"{self.path} is in use by another fewslide command. Wait for it, or choose another folder."
             ) from error
-        if self._ledger.exists():
-            ledger = read_json(self._ledger)
-            self._hashes, self.memory = ledger["files"], ledger["memory"]
+        ledger = _read_ledger(self.path)
+        self._hashes, self.memory = ledger["files"], ledger["memory"]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -134,6 +155,12 @@ class OutputFolder:
             # Both hashes are recorded, because a kill may come before or after the file is replaced.
             self._hashes[name] = [file_digest(file) for file in (target, temporary) if file.exists()]
             self.save_ledger()
+
+    def remove(self, names: Sequence[str]) -> None:
+        """Delete earlier results of ours that the new ones would contradict."""
+        self.require_free(names)
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
 
     def save_ledger(self) -> None:
         with atomic(self._ledger) as temporary:

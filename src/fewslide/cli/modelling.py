@@ -1,15 +1,22 @@
 """The commands that make and use a model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import fewslide
-from fewslide.cli.shared import Assignments, DeviceName, ModelFolder, Out, StudyFile, assignment, working
-
-if TYPE_CHECKING:
-    from fewslide.workflows.results import Result
+from fewslide.cli.shared import (
+    Assignments,
+    DeviceName,
+    Method,
+    ModelFolder,
+    Out,
+    Preset,
+    StudyFile,
+    assignment,
+    working,
+)
 
 app = typer.Typer()
 
@@ -22,21 +29,15 @@ def demo(
     """Generate a synthetic cohort, train, predict and report."""
     with working():
         result = fewslide.demo(task, out)
-    _announce(result)
+    typer.echo(result)
 
 
 @app.command()
 def train(
     study: StudyFile,
     out: Out,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            help="auto (default), supervised, pseudo-label; to segment also mean-teacher, swarm; "
-            "to detect also gan, gan-pseudo-label."
-        ),
-    ] = None,
-    preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
+    method: Method = None,
+    preset: Preset = None,
     seed: Annotated[int | None, typer.Option(help="The seed of every random draw.")] = None,
     assignments: Assignments = None,
 ) -> None:
@@ -44,7 +45,7 @@ def train(
     with working():
         settings = dict(map(assignment, assignments or []))
         result = fewslide.train(study, out, method=method, preset=preset, seed=seed, settings=settings)
-    _announce(result)
+    typer.echo(result)
 
 
 @app.command()
@@ -69,8 +70,4 @@ def evaluate(model: ModelFolder, study: StudyFile, out: Out, device: DeviceName 
     """Score a model on a study's test rows."""
     with working():
         result = fewslide.evaluate(model, study, out, device=device)
-    _announce(result)
-
-
-def _announce(result: "Result") -> None:
-    typer.echo(f"{result.headline}\nModel: {result.model}\nReport: {result.report}")
+    typer.echo(result)

@@ -15,6 +15,14 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml."
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="RUN/model, from `fewslide train`.")]
 Out = Annotated[Path, typer.Option(help="The folder for the results.")]
 DeviceName = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+Method = Annotated[
+    str | None,
+    typer.Option(
+        help="auto (default), supervised, pseudo-label; to segment also mean-teacher, swarm; "
+        "to detect also gan, gan-pseudo-label."
+    ),
+]
+Preset = Annotated[str | None, typer.Option(help="default or paper.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in swarm.k=7.")
 ]
@@ -38,8 +46,12 @@ def working() -> Iterator[None]:
     try:
         with show_progress():
             yield
-    except (InputError, OSError) as error:
+    except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from error
+    except OSError as error:
+        way_out = "If the disk is full, make room. The same command again takes up the work."
+        print(f"Error: {error}\n{way_out}", file=sys.stderr)
         raise typer.Exit(2) from error
     except KeyboardInterrupt as error:
         print("Stopped. The same command again takes up the work.", file=sys.stderr)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from fewslide.files import digest, flush_to_disk, read_json, write_json
 from fewslide.training.loop import CHECKPOINT
 
@@ -39,11 +41,14 @@ class Stages:
             partial = self._root / f"{key}.partial"
             partial.mkdir(parents=True, exist_ok=True)
             start = time.perf_counter()
-            compute(partial)
+            try:
+                compute(partial)
+            except SafetensorError as error:  # How that library reports a full disk, among other things.
+                raise OSError(f"{partial} cannot be written or read: {error}") from error
             write_json(
                 partial / _RECORD, {"seconds": round(time.perf_counter() - start, 3), "inputs": inputs}
             )
-            for file in partial.iterdir():
+            for file in filter(Path.is_file, partial.rglob("*")):
                 flush_to_disk(file)
             partial.rename(folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)

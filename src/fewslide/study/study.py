@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from fewslide.errors import InputError, Problems, did_you_mean
-from fewslide.study.config import load_settings
+from fewslide.study.config import TABLE, given_settings, salvaged_settings
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row, read_table, resolve
+
+STUDY = "study.toml"
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,40 @@ class Study:
 
     @classmethod
     def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Study":
-        path = path / "study.toml" if path.is_dir() else path
-        settings = load_settings(path, overrides)
+        problems = Problems()
+        study = cls.gather(path, overrides, problems)
+        problems.raise_any()
+        assert study
+        return study
+
+    @classmethod
+    def gather(cls, path: Path, overrides: Mapping[str, Any] | None, problems: Problems) -> "Study | None":
+        """As much of the study as has no fault, so that one pass finds all `problems`."""
+        path = path / STUDY if path.is_dir() else path
+        given: dict[str, Any] = {}
+        settings = None
+        with problems.catching(path):
+            given = given_settings(path, overrides)
+            settings, faults = salvaged_settings(given)
+            for fault in faults:
+                problems.add(path, fault)
         notes: list[str] = []
-        rows = read_table(resolve(path.parent, settings.slides), notes)
-        _refuse_leaks(rows)
+        table = resolve(path.parent, str(given.get("slides", TABLE)).strip())
+        if not path.is_file() or ("slides" not in given and not table.exists()):
+            return None
+        before = len(problems.found)
+        rows = _without_leaks(read_table(table, notes, problems), problems)
+        if not settings:
+            return None
         sites = sorted({row.site for row in rows if row.split == "train"})
-        for site in set(settings.adapt_sites or []) - set(sites):
-            raise InputError(
-                f"{path}: no train row is from {site!r}, in adapt_sites.{did_you_mean(site, sites)}"
-            )
+        for site in settings.adapt_sites or []:
+            if site not in sites and len(problems.found) == before:
+                problems.add(
+                    path, f"no train row is from {site!r}, in adapt_sites.{did_you_mean(site, sites)}"
+                )
         study = cls(path.parent, settings, rows, notes)
         if study.grandqc and not study.grandqc.is_dir():
-            raise InputError(f"{path}: there is no folder {study.grandqc} of GrandQC masks.")
+            problems.add(path, f"there is no folder {study.grandqc} of GrandQC masks.")
         return study
 
     @property
@@ -43,8 +66,8 @@ class Study:
         return resolve(self.folder, self.settings.grandqc) if self.settings.grandqc else None
 
 
-def _refuse_leaks(rows: list[Row]) -> None:
-    problems = Problems()
+def _without_leaks(rows: list[Row], problems: Problems) -> list[Row]:
+    """The first row of each slide. A second one is a problem, and so is a case in both splits."""
     first_of_case: dict[str, Row] = {}
     first_of_file: dict[str, Row] = {}
     for row in rows:
@@ -60,7 +83,7 @@ def _refuse_leaks(rows: list[Row]) -> None:
                     f"case {row.case} is in the {row.split} split here and in the {other.split} split in "
                     f"{other.place}. Put all slides of a case on one side."
                 )
-    problems.raise_any()
+    return list(first_of_file.values())
 
 
 def choose_validation(counts: Mapping[str, np.ndarray], share: float, seed: int) -> list[str]:

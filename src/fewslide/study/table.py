@@ -2,13 +2,16 @@
 
 import csv
 import io
+import os
 import re
 import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from fewslide.errors import InputError, Problems, did_you_mean, located
+from fewslide.errors import InputError, Problems, did_you_mean
 from fewslide.files import read_text
+from fewslide.progress import track
+from fewslide.slides.damage import WatchedSlide
 from fewslide.slides.slide import Slide
 
 COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected")
@@ -35,15 +38,23 @@ class Row:
     scanner: str
     split: str
     corrected: bool
+    mpp_given: bool = False
+    """Whether the table, not the file, gave the slide's resolution."""
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether a model can be trained without it. Annotated training slides are too few to lose one."""
+        return self.split == "test" or not self.annotations
 
 
-def read_table(path: Path, notes: list[str]) -> list[Row]:
-    with located(path):
+def read_table(path: Path, notes: list[str], problems: Problems) -> list[Row]:
+    """The rows that have no fault. The faults of the others are added to `problems`."""
+    records = []
+    with problems.catching(path):
         records = _records(read_text(path), notes)
-    problems = Problems()
     spellings: dict[tuple[str, str], str] = {}
     rows = []
-    for number, cells in records:
+    for number, cells in track(records, "Opening slides", quiet=True):
         place = f"{path.name}, row {number}"
         with problems.catching(place):
             if "" in cells:
@@ -52,8 +63,8 @@ def read_table(path: Path, notes: list[str]) -> list[Row]:
                 if text := cells.get(column):
                     text = " ".join(unicodedata.normalize("NFKC", text).split())
                     cells[column] = spellings.setdefault((column, text.casefold()), text)
-            rows.append(_row(place, cells, path.parent))
-    problems.raise_any()
+            if row := _row(place, cells, path.parent, problems):
+                rows.append(row)
     if unnamed := sum("case" not in cells for _, cells in records):
         notes.append(
             f"{unnamed} slides have no case, so each counts as a patient of its own. If any share a patient, "
@@ -62,7 +73,7 @@ def read_table(path: Path, notes: list[str]) -> list[Row]:
     return rows
 
 
-def _column(heading: str) -> str:
+def column_of(heading: str) -> str:
     word = re.sub(r"[\s_-]", "", heading.casefold())
     return word if word in COLUMNS else _SYNONYMS.get(word, word)
 
@@ -70,11 +81,14 @@ def _column(heading: str) -> str:
 def _records(text: str, notes: list[str]) -> list[tuple[int, dict[str, str]]]:
     """Each row's number and filled cells. The header is the first line with a `slide` column."""
     try:
-        readings = [list(csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=True)) for d in ",;\t|"]
+        readings = [
+            list(csv.reader(io.StringIO(text.replace("\0", "")), delimiter=d, skipinitialspace=True))
+            for d in ",;\t|"
+        ]
     except csv.Error as error:
         raise InputError(f"the file is not a CSV table ({error}).") from error
     for lines in readings:
-        start = next((i for i, line in enumerate(lines) if "slide" in map(_column, line)), None)
+        start = next((i for i, line in enumerate(lines) if "slide" in map(column_of, line)), None)
         if start is not None:
             break
     else:
@@ -82,6 +96,10 @@ def _records(text: str, notes: list[str]) -> list[tuple[int, dict[str, str]]]:
     header = _header(lines[start], notes)
     records = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
+        if any(_swallows_rows(cell, len(header)) for cell in line):
+            raise InputError(
+                f"row {number} opens a quote that takes in the rows after it. Close or remove it."
+            )
         cells = dict(zip(header, (cell.strip() for cell in line), strict=False))
         cells = {
             key: cell for key, cell in cells.items() if key in COLUMNS and cell.casefold() not in _NOTHING
@@ -95,8 +113,12 @@ def _records(text: str, notes: list[str]) -> list[tuple[int, dict[str, str]]]:
     return records
 
 
+def _swallows_rows(cell: str, columns: int) -> bool:
+    return any(len(re.split(r"[,;\t|]", line)) >= max(columns, 3) for line in cell.splitlines()[1:])
+
+
 def _header(line: list[str], notes: list[str]) -> list[str]:
-    header = [_column(heading) for heading in line]
+    header = [column_of(heading) for heading in line]
     for heading, column in zip(line, header, strict=True):
         if column in COLUMNS and header.count(column) > 1:
             raise InputError(f"two columns both give the {column}. Rename or remove one.")
@@ -111,37 +133,70 @@ def _header(line: list[str], notes: list[str]) -> list[str]:
 def resolve(folder: Path, text: str) -> Path:
     """A path as typed on any system, relative to the folder of the file that names it."""
     typed = text.replace("\\", "/")
-    spellings = [folder / Path(unicodedata.normalize(form, typed)).expanduser() for form in ("NFC", "NFD")]
-    return next((path for path in spellings if path.exists()), spellings[0])
+    forms = [typed, *(unicodedata.normalize(form, typed) for form in ("NFC", "NFD"))]
+    spellings = [folder / os.path.expanduser(form) for form in forms]  # noqa: PTH111 Path's raises on "~$a".
+    return next((path for path in spellings if os.path.exists(path)), spellings[0])  # noqa: PTH110
 
 
-def _row(place: str, cells: dict[str, str], folder: Path) -> Row:
+def _file(folder: Path, text: str) -> Path:
+    path = resolve(folder, text)
+    if os.path.isfile(path):  # noqa: PTH113 Path's raises on a name that is too long.
+        return path
+    if PureWindowsPath(text).drive and not Path(text).is_absolute():
+        raise InputError(f"{text} is a path on a Windows computer. Give it relative to the table's folder.")
+    beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    same = [name for name in beside if path.name.casefold() in (name.casefold(), Path(name).stem.casefold())]
+    raise InputError(f"there is no file {path}.{did_you_mean(path.name, same, 0)}")
+
+
+def _row(place: str, cells: dict[str, str], folder: Path, problems: Problems) -> Row | None:
+    """None if the row has faults, all of which are added to `problems`."""
     if "slide" not in cells:
         raise InputError("the slide cell is empty. Fill it in, or remove the row.")
+    before = len(problems.found)
     split = cells.get("split", "train").casefold()
     if split not in ("train", "test"):
-        raise InputError(
-            f"the split is {cells['split']!r}, but must be train or test. Validation is drawn from train."
-        )
+        way_out = "must be train or test. Validation is drawn from train."
+        problems.add(place, f"the split is {cells['split']!r}, but {way_out}")
     corrected = cells.get("corrected", "").casefold()
     if corrected not in _YES | _NO:
-        raise InputError(f"corrected is {cells['corrected']!r}, but must be yes or no.")
+        problems.add(place, f"corrected is {cells['corrected']!r}, but must be yes or no.")
+    annotations = None
+    try:
+        annotations = _file(folder, cells["annotations"]) if "annotations" in cells else None
+    except InputError as error:
+        problems.add(place, f"{error} Leave the cell empty for an unannotated slide.")
     try:
         mpp = float(cells["mpp"].replace(",", ".")) if "mpp" in cells else None
     except ValueError as error:
         raise InputError(f"the mpp {cells['mpp']!r} is not a number. Give µm/px, such as 0.25.") from error
-    annotations = resolve(folder, cells["annotations"]) if "annotations" in cells else None
-    if annotations and not annotations.is_file():
-        raise InputError(f"there is no file {annotations}. Leave the cell empty for an unannotated slide.")
+    path = _file(folder, cells["slide"])
+    try:
+        slide = WatchedSlide.open(path, mpp)
+    except InputError as error:
+        spare = split == "test" or "annotations" not in cells
+        problems.add(place, error, damage=spare and opened_anyhow(path) is None)
+        return None
+    if len(problems.found) > before:
+        return None
     name = cells["slide"].replace("\\", "/")
     return Row(
         place=place,
         name=name,
-        slide=Slide.open(resolve(folder, name), mpp),
+        slide=slide,
         annotations=annotations,
         case=cells.get("case", name),
         site=cells.get("site", UNKNOWN),
         scanner=cells.get("scanner", UNKNOWN),
         split=split,
         corrected=corrected in _YES,
+        mpp_given=mpp is not None,
     )
+
+
+def opened_anyhow(path: Path) -> Slide | None:
+    """The slide at a resolution of 1, whatever it states, or None if the file cannot be opened."""
+    try:
+        return Slide.open(path, 1.0)
+    except InputError:
+        return None

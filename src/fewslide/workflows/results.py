@@ -26,6 +26,9 @@ class Result:
     def headline(self) -> str:
         return headline(self.metrics)
 
+    def __str__(self) -> str:
+        return f"{self.headline}\nModel: {self.model}\nReport: {self.report}"
+
 
 def score_and_report(
     folder: OutputFolder,
@@ -35,7 +38,7 @@ def score_and_report(
     facts: Mapping[str, Any],
     histories: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, Any]:
-    """Write metrics.json, with `facts` added, and the report."""
+    """Write metrics.json, with `facts` added, and the report, whose notes name the slides left out."""
     card, sources = predictor.card, [sample.row for sample in cohort.annotated]
     judged = {
         "validation": judge(predictor, validation, "Scoring validation slides"),
@@ -48,11 +51,13 @@ def score_and_report(
         "classes": card.classes,
     }
     metrics |= {split: summarise(slides, card, sources) for split, slides in judged.items()}
-    metrics |= {"unverified_sites": cohort.unverified_sites, **facts}
+    metrics |= {"unverified_sites": cohort.unverified_sites, "damaged": cohort.damaged, **facts}
+    left_out = [f"Left out: {message}" for message in cohort.damaged]
+    metrics["notes"] = list(dict.fromkeys([*left_out, *facts["notes"]]))
+    page = render(metrics, card, judged["test"] or judged["validation"], histories)
+    folder.remove([REPORT])
     with folder.writing(METRICS) as path:
         write_json(path, metrics)
     with folder.writing(REPORT) as path:
-        path.write_text(
-            render(metrics, card, judged["test"] or judged["validation"], histories), encoding="utf-8"
-        )
+        path.write_text(page, encoding="utf-8")
     return metrics

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ from fewslide.inference.predictor import Predictor
 from fewslide.methods import apply_method
 from fewslide.models.bundle import CARD, WEIGHTS
 from fewslide.progress import say
-from fewslide.runs.cohort import Cohort
+from fewslide.runs.checks import checked
+from fewslide.runs.cohort import Cohort, despite_damage
+from fewslide.runs.estimate import in_words
 from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
-from fewslide.study.config import flattened
+from fewslide.study.config import all_overrides, flattened
 from fewslide.study.study import Study
+from fewslide.study.table import Row
 from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
 PLAN = "plan.json"
+_MODEL = f"model/{WEIGHTS}", f"model/{CARD}"
 
 
 def train(
@@ -34,37 +39,46 @@ def train(
     """Train a model on a study, score it, and write `out`/model, metrics.json and report.html.
 
     `settings` override the study file, as in `{"swarm.k": 7}`. `notes` are shown at the top of the report.
-    The same call again resumes.
+    The same call again resumes. If a few unannotated or test slides cannot be read, the results are written
+    without them before an InputError lists them.
     """
-    named = {"method": method, "preset": preset, "seed": seed}
-    loaded = Study.load(
-        Path(study), {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    )
-    cohort = Cohort.read(loaded)
+    loaded, cohort = checked(Path(study), all_overrides(settings, method=method, preset=preset, seed=seed))
     with OutputFolder(Path(out)) as folder:
-        folder.require_free([f"model/{CARD}", f"model/{WEIGHTS}", PLAN, METRICS, REPORT])
+        folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
         _refuse_other_settings(folder, loaded)
-        run = Run(loaded, cohort, Stages(folder.path / "stages"))
-        for name, amount in zip(loaded.settings.classes, run.plan.class_totals, strict=True):
-            if not amount:
-                loaded.notes.append(f"No training slide has the class {name}, so the model cannot learn it.")
-        _publish_plan(folder, run)
-        fitted = apply_method(run)
+        metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
+    result = Result(folder.path / "model", folder.path / REPORT, metrics)
+    cohort.raise_damage(str(result))
+    return result
 
-        folder.memory["trained_on"] = [sample.row.slide.key for sample in cohort.annotated]
-        for name in (WEIGHTS, CARD):
-            with folder.writing(f"model/{name}") as path:
-                shutil.copyfile(fitted.stage.folder / name, path)
-        if run.task.needs_calibration and not run.validation:
-            loaded.notes.append("No case could be held out, so the confidence threshold is not tuned.")
-        facts = run.findings | loaded.settings.model_dump(include={"preset", "seed"})
-        facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
-        facts["notes"] = [*notes, *loaded.notes]
-        histories = {name: model.history() for name, model in run.fitted.items()}
-        metrics = score_and_report(
-            folder, Predictor(fitted.load(), run.device), cohort, run.validation, facts, histories
-        )
-    return Result(folder.path / "model", folder.path / REPORT, metrics)
+
+def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Cohort) -> dict[str, Any]:
+    run = Run(study, cohort, Stages(folder.path / "stages"))
+    _publish_plan(folder, run)
+    fitted = apply_method(run)
+    _publish_model(folder, fitted.stage.folder, [sample.row for sample in cohort.annotated])
+    if run.task.needs_calibration and not run.validation:
+        study.notes.append("No case could be held out, so the confidence threshold is not tuned.")
+    facts = run.findings | study.settings.model_dump(include={"preset", "seed"})
+    facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
+    facts["notes"] = [*notes, *study.notes]
+    histories = {name: model.history() for name, model in run.fitted.items()}
+    predictor = Predictor(fitted.load(), run.device)
+    return score_and_report(folder, predictor, cohort, run.validation, facts, histories)
+
+
+def _publish_model(folder: OutputFolder, stage: Path, trained_on: Sequence[Row]) -> None:
+    """An earlier model goes first and the card comes last, so that no kill leaves a mix of two models."""
+    if folder.memory.get("model") != stage.name:
+        folder.remove([REPORT, METRICS, *reversed(_MODEL)])
+    folder.memory |= {
+        "model": stage.name,
+        "trained_on": [row.slide.key for row in trained_on],
+        "trained_cases": [[row.site, row.case] for row in trained_on],
+    }
+    for name in _MODEL:
+        with folder.writing(name) as path:
+            shutil.copyfile(stage / Path(name).name, path)
 
 
 def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
@@ -95,12 +109,7 @@ def _counts(run: Run) -> dict[str, int]:
 def _publish_plan(folder: OutputFolder, run: Run) -> None:
     with folder.writing(PLAN) as path:
         write_json(path, run.settings.model_dump() | run.plan.model_dump())
-    training = run.plan.training
-    length = f"{training.steps} steps" if training.steps else f"{training.epochs} epochs"
     say("Cases: {} annotated, {} for validation, {} unannotated.".format(*_counts(run).values()))
-    say(
-        f"Plan: {run.settings.method}, {length} with {training.batch} tiles of {training.tile} px a step, "
-        f"on {run.device.name} in {'bf16' if run.device.bf16 else 'fp32'}."
-    )
+    say(f"Plan: {in_words(run.settings, run.plan, run.device)}.")
     for note in run.study.notes:
         say(f"Note: {note}")

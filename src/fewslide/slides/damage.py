@@ -1,0 +1,107 @@
+"""Two ways to meet a slide that cannot be read in places: name it, or read round the damage."""
+
+import errno
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fewslide.errors import InputError
+from fewslide.slides.grid import Bounds, Window, assemble
+from fewslide.slides.slide import Slide, View
+
+SMALLEST_PART = 128
+"""In pixels of a level. A part that fails is halved until it is no wider than this."""
+MAX_LOST_PARTS = 10_000
+
+
+class DamagedSlideError(InputError):
+    def __init__(self, message: str, slide: Slide | None = None) -> None:
+        super().__init__(message)
+        self.slide = slide
+
+
+class WatchedSlide(Slide):
+    """A slide whose failed reads say which slide it was, however deep in a method they happen."""
+
+    def at(self, mpp: float) -> View:
+        return _WatchedView(**vars(super().at(mpp)))
+
+
+class _WatchedView(View):
+    def read(self, window: Window) -> np.ndarray:
+        try:
+            return super().read(window)
+        except InputError as error:
+            raise DamagedSlideError(str(blaming_the_file(error)), self.slide) from error
+
+
+def blaming_the_file(error: InputError) -> InputError:
+    """The error of a read, unless a lack of disk or memory was behind it. That is raised instead."""
+    cause = error.__cause__
+    if isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOSPC:
+        assert cause
+        raise cause from None
+    return error
+
+
+@dataclass(eq=False)
+class Losses:
+    parts: set[Bounds] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class SalvagedSlide(Slide):
+    """A slide that reads as white where no level can be read. Its user must look at `losses`."""
+
+    losses: Losses = field(default_factory=Losses)
+
+    def at(self, mpp: float) -> View:
+        return _SalvagedView(**vars(super().at(mpp)))
+
+
+class _SalvagedView(View):
+    slide: SalvagedSlide
+
+    def read(self, window: Window) -> np.ndarray:
+        try:
+            return super().read(window)
+        except InputError as error:
+            blaming_the_file(error)
+            lost = self.slide.losses.parts
+            if len(lost) >= MAX_LOST_PARTS or not (lost or self._has_a_readable_place()):
+                raise
+        return self._in_parts(window)
+
+    def _in_parts(self, window: Window) -> np.ndarray:
+        inside = window.intersection(self.whole)
+        side = -(-max(inside.width, inside.height) // 2)
+
+        def part(column: int, row: int) -> np.ndarray:
+            place = Window(inside.x + column * side, inside.y + row * side, side, side)
+            return self.read(place.intersection(inside))
+
+        if max(inside.width, inside.height) > max(SMALLEST_PART / self.step, 1):
+            shifted = window._replace(x=window.x - inside.x, y=window.y - inside.y)
+            return assemble(shifted, (inside.width, inside.height), (side, side), part, (3,))
+        if finer := self._finer():
+            return finer.read(window)
+        self.slide.losses.parts.add(inside.level0(self.scale))
+        return np.full((window.height, window.width, 3), 255, np.uint8)
+
+    def _finer(self) -> "_SalvagedView | None":
+        """The same view, from the next finer level."""
+        factors = [level.downsample for level in self.slide.reader.levels]
+        finer = max((factor for factor in factors if factor < factors[self.level]), default=None)
+        return replace(self, level=factors.index(finer), step=self.scale / finer) if finer else None
+
+    def _has_a_readable_place(self) -> bool:
+        """An image without tiles fails as a whole, and each attempt on it is slow."""
+        level0 = View(self.slide, 0, 1, 1)
+        places = (np.array([x, y]) * self.slide.size for y in (0.1, 0.5, 0.9) for x in (0.1, 0.5, 0.9))
+        for x, y in places:
+            try:
+                level0.read(Window(int(x), int(y), 1, 1))
+            except InputError:
+                continue
+            return True
+        return False
