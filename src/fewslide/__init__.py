@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 from fewslide.errors import InputError
 
 if TYPE_CHECKING:
+    from fewslide.workflows.check import check
     from fewslide.workflows.demo import demo
     from fewslide.workflows.evaluate import evaluate
+    from fewslide.workflows.init import init
     from fewslide.workflows.predict import predict
+    from fewslide.workflows.scripts import scripts
     from fewslide.workflows.train import train
 
-__all__ = ["InputError", "demo", "evaluate", "predict", "train"]
+__all__ = ["InputError", "check", "demo", "evaluate", "init", "predict", "scripts", "train"]
+"""Each function here is that of the module of its name in `workflows`."""
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 

@@ -1,5 +1,47 @@
 """The commands that set up and check a study."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+import fewslide
+from fewslide.cli.shared import Assignments, Method, Out, Preset, StudyFile, assignment, working
+
 app = typer.Typer()
+
+
+@app.command()
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A folder of slides, or a QuPath project.")
+    ],
+    slide_mpp: Annotated[float | None, typer.Option(help="The µm/px of slides that state none.")] = None,
+) -> None:
+    """Pair slides with annotations, and write slides.csv and study.toml."""
+    with working():
+        draft = fewslide.init(folder, slide_mpp=slide_mpp)
+    typer.echo(draft)
+
+
+@app.command()
+def check(
+    study: StudyFile,
+    out: Out = Path("fewslide-check"),
+    method: Method = None,
+    preset: Preset = None,
+    assignments: Assignments = None,
+) -> None:
+    """List every problem of a study, draw its annotations, and estimate time and disk."""
+    with working():
+        settings = dict(map(assignment, assignments or []))
+        checkup = fewslide.check(study, out, method=method, preset=preset, settings=settings)
+    typer.echo(checkup)
+
+
+@app.command()
+def scripts(project: Annotated[Path, typer.Argument(metavar="PROJECT", help="A QuPath project.")]) -> None:
+    """Give a QuPath project the scripts that export annotations and import predictions."""
+    with working():
+        paths = fewslide.scripts(project)
+    typer.echo("\n".join(map(str, paths)))

@@ -1,0 +1,94 @@
+"""`fewslide init`."""
+
+import json
+import math
+import os
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from fewslide.errors import InputError
+from fewslide.files import create, csv_text
+from fewslide.study.config import TABLE
+from fewslide.study.guessing import Guess
+from fewslide.study.inventory import Inventory
+from fewslide.study.study import STUDY
+
+_EXAMPLES = """
+# To give other names in the annotations a class, or to ignore them. Keep this table last.
+# [aliases]
+# "tumour bed" = "Tumor"
+# "Fold" = "Ignore*"
+"""
+
+
+@dataclass(frozen=True)
+class Draft:
+    study: Path
+    slides: int
+    annotated: int
+    notes: list[str]
+    """What was assumed, left out, or left for the user to fill in. The study file repeats them."""
+
+    def __str__(self) -> str:
+        counts = f"{self.slides} slides, {self.annotated} of them annotated."
+        return "\n".join([*(f"Note: {note}" for note in self.notes), counts, f"Study: {self.study}"])
+
+
+def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
+    """Pair the slides of a folder, or of a QuPath project, with their annotations, and write a study there.
+
+    `slide_mpp` is the resolution of those slides that state none, or an absurd one. Nothing is overwritten.
+    """
+    given = Path(os.path.abspath(folder))  # noqa: PTH100 Links stay as the user has them.
+    root, project = _folder_and_project(given)
+    inventory = Inventory(root, project, slide_mpp)
+    rows, notes = inventory.rows, inventory.notes
+    guesses = inventory.contents.guesses(inventory.slide_mpps, notes)
+    annotated = sum(bool(row["annotations"]) for row in rows)
+    if project and not annotated:
+        notes.append(
+            f"The project's annotations have not been exported. Run `fewslide scripts` on it, run the export "
+            f"script in QuPath, delete {STUDY} and {TABLE}, and run `fewslide init` again."
+        )
+    if unknown := sum(map(math.isnan, inventory.slide_mpps)):
+        notes.append(
+            f"{unknown} slides state no plausible resolution. Give their µm/px in the mpp column, "
+            "or to `fewslide init` with --slide-mpp."
+        )
+    if unknown := sum(not row["case"] for row in rows):
+        notes.append(
+            f"The files do not tell the patients of {unknown} slides. Fill in the case column: until then "
+            "each counts as a patient of its own, and if any share one, scores will be too high."
+        )
+    if not any(row["split"].casefold() == "test" for row in rows):
+        notes.append("No slide is set aside for testing. Put 'test' in the split column of some cases.")
+    create({root / TABLE: csv_text(rows), root / STUDY: _study_text(guesses, notes)})
+    return Draft(root / STUDY, len(rows), annotated, notes)
+
+
+def _folder_and_project(given: Path) -> tuple[Path, Path | None]:
+    """A project deeper in the folder may hold only some of its slides, so it gives no list."""
+    if given.is_file() and given.suffix.lower() == ".qpproj":
+        return given.parent, given
+    if not given.is_dir():
+        raise InputError(f"there is no folder {given}. Give a folder of slides, or a QuPath project.")
+    projects = sorted(given.glob("[!.]*.qpproj"))
+    if len(projects) > 1:
+        raise InputError(f"{given} holds {len(projects)} QuPath projects. Give the .qpproj file of one.")
+    return given, next(iter(projects), None)
+
+
+def _study_text(guesses: list[Guess], notes: list[str]) -> str:
+    parts = [_comment("Written by `fewslide init`. Look it over, and then run `fewslide check`.")]
+    parts += [_comment(f"- {note}") for note in notes]
+    for key, value, reason in [Guess("slides", TABLE, "The table of slides and annotations."), *guesses]:
+        # JSON's strings, numbers and lists are TOML's too, but for one control character.
+        text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        parts.append(f"\n{_comment(reason)}{key} = {text}\n")
+    return "".join(parts) + _EXAMPLES
+
+
+def _comment(text: str) -> str:
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return "".join(f"# {line}\n" for line in textwrap.wrap(printable, 108))
