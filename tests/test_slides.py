@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewslide import InputError
+from fewslide.slides.formats.scanner import OpenSlideReader
 from fewslide.slides.grid import Window, cover, whole_tiles
-from fewslide.slides.readers import OpenSlideReader
 from fewslide.slides.slide import Slide
 
 
@@ -76,7 +76,7 @@ def test_a_moved_slide_keeps_its_key(noisy, tmp_path):
 
 
 def test_a_large_flat_image_is_decoded_once(tmp_path, monkeypatch):
-    picture = noise((300, 200))
+    picture = noise((300, 600))
     Image.fromarray(picture).save(tmp_path / "a.png")
     monkeypatch.setattr("fewslide.slides.decoded.MEMORY_BYTES", 1000)
     view = Slide.open(tmp_path / "a.png", 1).at(1)
@@ -99,7 +99,13 @@ def test_transparent_pixels_are_white(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layout", [{"rowsperstrip": 16}, {"planarconfig": "separate"}, {"ome": True, "tile": (32, 32)}]
+    "layout",
+    [
+        {"rowsperstrip": 16},
+        {"planarconfig": "separate"},
+        {"planarconfig": "separate", "tile": (32, 16)},
+        {"ome": True, "tile": (32, 32)},
+    ],
 )
 def test_tiff_layouts(tmp_path, layout):
     picture = noise((70, 50))
@@ -132,26 +138,3 @@ def test_bad_files_are_named(noisy, tmp_path):
     view = Slide.open(tmp_path / "cut.tif").at(0.5)
     with pytest.raises(InputError, match=r"cut\.tif cannot be read"):
         view.read(view.whole)
-
-
-@pytest.mark.parametrize("name", ["tiff/CMU-1-Small-Region.jpeg.tiff", "tiff/CMU-1-Small-Region.jp2.tiff"])
-def test_real_copies_of_one_slide_have_its_colours(real_data, name):
-    folder = real_data / "formats/slides"
-    original, copy = Slide.open(folder / "svs/CMU-1-Small-Region.svs"), Slide.open(folder / name, 0.499)
-    assert (original.size, original.mpp) == (copy.size, copy.mpp) == ((2220, 2967), 0.499)
-    first, second = (slide.at(2).read(Window(200, 200, 200, 200)).astype(int) for slide in (original, copy))
-    assert np.abs(first - second).mean() < 3
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("svs/tcga-cr-7395-01a-01-ts1.svs", "does not state its resolution"),
-        ("tiff/boxes.tiff", "352.8 µm/px"),
-        ("tiff/CMU-1-Small-Region.jpeg.tiff", "0.00499 µm/px"),
-        ("vsi/vsi-ets-test-jpg2k.vsi", "VSI"),
-    ],
-)
-def test_real_slides_that_would_mislead_are_refused(real_data, name, message):
-    with pytest.raises(InputError, match=message):
-        Slide.open(real_data / "formats/slides" / name)

@@ -29,7 +29,7 @@ def grandqc_path(slide: Slide, folder: Path | None) -> Path | None:
 
 def read_grandqc(path: Path, slide: Slide) -> Area:
     mask = MaskFile.over(path, slide.reader.canvas)
-    if max(mask.values()) > 7:
+    if max(mask.codes()) > 7:
         raise InputError(f"{path} holds values above 7, so it is not a GrandQC mask. Move or rename it.")
     view = slide.overview(mask.scale * slide.mpp, 8192)
     return Area(np.isin(mask.read(view.scale, view.whole), GRANDQC_ARTEFACTS), view.scale)

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 from cachetools import LRUCache
@@ -13,6 +13,8 @@ MAX_PIXELS = 2_000_000_000
 MEMORY_BYTES = 1 << 28
 DISK_BYTES = 1 << 34
 MAX_FILES = 100
+STRIP_ROWS = 256
+TOO_LARGE = f"not tiled, and above the limit of {MAX_PIXELS:,} pixels. Convert it to a tiled, pyramidal TIFF."
 
 _lock = threading.Lock()
 _in_memory: LRUCache[Hashable, np.ndarray] = LRUCache(MEMORY_BYTES, lambda pixels: pixels.nbytes)
@@ -23,24 +25,24 @@ _on_disk: LRUCache[Hashable, np.ndarray] = LRUCache(
 
 def require_decodable(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MAX_PIXELS:
-        raise InputError(
-            f"it is {size[0]} x {size[1]} px and not tiled, above the limit of {MAX_PIXELS:,} pixels. "
-            "Convert it to a tiled, pyramidal TIFF."
-        )
+        raise InputError(f"it is {size[0]} x {size[1]} px, {TOO_LARGE}")
 
 
-def decoded(key: Hashable, decode: Callable[[], np.ndarray]) -> np.ndarray:
-    """What `decode` gives. A large image is mapped from a nameless temporary file."""
+def decoded(key: Hashable, decode: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+    """The uint8 image whose strips `decode` gives. A large one is mapped from a nameless temporary file."""
     with _lock:
         for cache in (_in_memory, _on_disk):
             if key in cache:
                 return cache[key]
-        pixels = decode()
-        if pixels.nbytes <= MEMORY_BYTES // 16:
-            _in_memory[key] = pixels
-            return pixels
-        with tempfile.TemporaryFile() as file:
-            file.write(np.ascontiguousarray(pixels).data)
-            file.flush()
-            _on_disk[key] = np.memmap(file, pixels.dtype, "r", shape=pixels.shape)
-        return _on_disk[key]
+        with tempfile.SpooledTemporaryFile(MEMORY_BYTES // 16) as file:
+            height = 0
+            for strip in decode():
+                file.write(np.ascontiguousarray(strip).data)
+                height += len(strip)
+            shape = (height, *strip.shape[1:])
+            is_small = file.tell() <= MEMORY_BYTES // 16
+            file.seek(0)
+            pixels = np.frombuffer(file.read(), np.uint8) if is_small else np.memmap(file, np.uint8, "r")
+        cache = _in_memory if is_small else _on_disk
+        cache[key] = pixels.reshape(shape)
+        return cache[key]

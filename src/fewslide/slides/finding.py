@@ -4,8 +4,6 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-import pydicom
-
 FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 SLIDE_SUFFIXES = (
@@ -19,7 +17,8 @@ GRANDQC_ENDING = "_mask.png"
 def slide_files(folder: Path) -> list[Path]:
     """Each slide in `folder` and below, once. A DICOM series is given as its largest file."""
     slides: list[Path] = []
-    walked = {folder.resolve()}
+    top = folder.resolve()
+    walked = {top}
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         files = [Path(parent, name) for name in names if not name.startswith(".")]
         files = [path for path in files if path.suffix.lower() in SLIDE_SUFFIXES]
@@ -28,9 +27,14 @@ def slide_files(folder: Path) -> list[Path]:
         files = [path for path in files if path not in parts and not path.name.endswith(GRANDQC_ENDING)]
         largest = {_series_of(path) or path: path for path in sorted(files, key=_size_and_name)}
         slides += largest.values()
-        below = {Path(parent, name).resolve(): name for name in sorted(subfolders, reverse=True)}
-        subfolders[:] = [name for real, name in below.items() if real not in walked and name[0] != "."]
-        walked |= {Path(parent, name).resolve() for name in subfolders}
+        visible = sorted(Path(parent, name) for name in subfolders if not name.startswith("."))
+        subfolders.clear()
+        for below in visible:
+            real = below.resolve()
+            reached_anyway = below.is_symlink() and real.is_relative_to(top)
+            if real not in walked and not reached_anyway:
+                walked.add(real)
+                subfolders.append(below.name)
     return sorted(slides)
 
 
@@ -70,6 +74,8 @@ def _series_of(path: Path) -> str | None:
 
 @lru_cache(maxsize=1 << 16)
 def _series_uid(path: Path, version: int) -> str | None:
+    import pydicom  # It is slow to import, and most cohorts hold no DICOM.
+
     try:
         with path.open("rb") as file:
             header = pydicom.filereader.read_partial(file, lambda tag, *_: tag > 0x0020000E)

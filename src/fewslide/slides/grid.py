@@ -64,6 +64,20 @@ def assemble(
     return pixels
 
 
+def read_inside(
+    window: Window,
+    size: tuple[int, int],
+    read: Callable[[Window], np.ndarray],
+    channels: tuple[int, ...] = (),
+) -> np.ndarray:
+    """Cut `window` from an image of `size`, with 255 outside it, by a `read` that must stay inside it."""
+    pixels = np.full((window.height, window.width, *channels), 255, np.uint8)
+    inside = window.intersection(Window(0, 0, *size))
+    if inside.width and inside.height:
+        pixels[inside.slices_in(window)] = read(inside)
+    return pixels
+
+
 def cover(size: tuple[int, int], side: int, overlap: int = 0) -> list[Window]:
     """Windows in reading order that cover an image. The last of each row and column is cut at the edge."""
     xs, ys = (range(0, max(extent - overlap, 1), side - overlap) for extent in size)

@@ -10,10 +10,12 @@ import cv2
 import numpy as np
 
 from fewslide.errors import InputError
-from fewslide.slides.grid import Bounds, Window, assemble, cover
+from fewslide.slides.grid import Bounds, Window, assemble, cover, read_inside
 from fewslide.slides.readers import decoding, open_mask_file
 
 UNLABELLED = 255
+CLEAR, COLOUR = 256, 1 << 24
+MAX_COLOURS = 1000
 
 
 class Raster(Protocol):
@@ -51,15 +53,21 @@ def _enclosing(bounds: Bounds, scale: float) -> Window:
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A PNG or TIFF of values, stretched over `place`."""
+    """A PNG or TIFF of values, stretched over `place`.
+
+    Each pixel has a code: its value if it is grey or of one band, CLEAR, or COLOUR + 0xRRGGBB.
+    """
 
     path: Path
     place: Bounds
+    legend: tuple[tuple[int, int], ...] = ()
+    """Codes in rising order, each with the value that it stands for. Without it, codes are values."""
 
     @classmethod
-    def over(cls, path: Path, area: Window) -> "MaskFile":
-        """A mask of any resolution that must show the level-0 `area` and nothing else."""
+    def over(cls, path: Path, *areas: Window) -> "MaskFile":
+        """A mask of any resolution that must show one of the level-0 `areas` and nothing else."""
         width, height = open_mask_file(path).levels[0].size
+        area = min(areas, key=lambda area: abs(width * area.height / area.width - height))
         if abs(width * area.height / area.width - height) > 1 + area.height / area.width:
             raise InputError(
                 f"{path.name} is {width} x {height} px, which is not the shape of its slide "
@@ -68,24 +76,60 @@ class MaskFile:
         return cls(path, area.level0(1))
 
     @property
+    def size(self) -> tuple[int, int]:
+        return open_mask_file(self.path).levels[0].size
+
+    @property
     def scale(self) -> float:
-        return (self.place[2] - self.place[0]) / open_mask_file(self.path).levels[0].size[0]
+        return (self.place[2] - self.place[0]) / self.size[0]
 
     def read(self, scale: float, window: Window) -> np.ndarray:
-        reader = open_mask_file(self.path)
-        # Level 0 alone: other programs average a mask's values when they build its pyramid.
-        with decoding(self.path):
-            return _nearest(lambda w: reader.read(0, w), scale, window, self.place, reader.levels[0].size)
+        return _nearest(self._values, scale, window, self.place, self.size)
 
     def touches(self, bounds: Bounds) -> bool:
         return bool((self.read(self.scale, _enclosing(bounds, self.scale)) != UNLABELLED).any())
 
+    def codes(self) -> set[int]:
+        found: set[int] = set()
+        for part in cover(self.size, 2048):
+            codes = self._codes(part).ravel()
+            found.update(np.unique(codes[np.append(True, codes[1:] != codes[:-1])]).tolist())
+            if len(found) > MAX_COLOURS:
+                raise InputError(
+                    f"it has over {MAX_COLOURS} colours, so it is a picture, or a mask that was smoothed. "
+                    "Export it with one colour for each class, and resize it by nearest neighbour only."
+                )
+        return found
+
     def values(self) -> set[int]:
-        reader = open_mask_file(self.path)
+        """Those of a mask without a legend."""
+        codes = self.codes() - {CLEAR}
+        if colours := [colour_name(code) for code in sorted(codes) if code >= COLOUR]:
+            raise InputError(
+                f"it is a mask of colours ({', '.join(colours[:12])}). Give each colour its class under "
+                f'[aliases], as in "{colours[0]}" = "Tumor".'
+            )
+        return codes
+
+    def _codes(self, window: Window) -> np.ndarray:
+        # Level 0 alone: other programs average a mask's values when they build its pyramid.
         with decoding(self.path):
-            parts = cover(reader.levels[0].size, 2048)
-            counts = sum(np.bincount(reader.read(0, part).ravel(), minlength=256) for part in parts)
-        return set(np.flatnonzero(counts).tolist())
+            pixels = open_mask_file(self.path).read(0, window)
+        if pixels.ndim == 2:
+            return pixels
+        red, green, blue = (pixels[..., band].astype(np.int32) for band in range(3))
+        codes = np.where((red == green) & (red == blue), red, COLOUR + (red << 16 | green << 8 | blue))
+        return np.where(pixels[..., 3] == 0, CLEAR, codes) if pixels.shape[2] == 4 else codes
+
+    def _values(self, window: Window) -> np.ndarray:
+        if not self.legend:
+            return np.minimum(self._codes(window), UNLABELLED)
+        codes, values = np.transpose(self.legend)
+        return read_inside(window, self.size, lambda part: values[np.searchsorted(codes, self._codes(part))])
+
+
+def colour_name(code: int) -> str:
+    return f"#{code - COLOUR if code >= COLOUR else code * 0x010101:06x}"
 
 
 class Mosaic:

@@ -13,8 +13,11 @@ from cachetools import LRUCache, cached
 from PIL import Image
 
 from fewslide.errors import InputError
+from fewslide.files import digest
+from fewslide.slides.finding import pixel_files
+from fewslide.slides.formats.base import PictureReader, Reader
 from fewslide.slides.grid import Window, assemble
-from fewslide.slides.readers import OpenSlideReader, Reader, decoding, open_slide_file
+from fewslide.slides.readers import decoding, open_slide_file
 
 PLAUSIBLE_MPP = (0.04, 40.0)
 SNAP = 0.02
@@ -32,7 +35,7 @@ class Slide:
     size: tuple[int, int]
     mpp: float
     key: str
-    """The file's size and a hash of sampled blocks: the same wherever the file is moved."""
+    """A hash of the size and of sampled blocks of its files: the same wherever they are moved."""
 
     @classmethod
     def open(cls, path: Path, mpp: float | None = None, way_out: str = "in the mpp column") -> "Slide":
@@ -46,7 +49,7 @@ class Slide:
                 f"{path.name} is said to have {mpp:.4g} µm/px, which no scanner produces. "
                 f"Give its true resolution {way_out}."
             )
-        return cls(path, reader.levels[0].size, mpp, _sampled_hash(path))
+        return cls(path, reader.levels[0].size, mpp, _key(path))
 
     @property
     def reader(self) -> Reader:
@@ -55,7 +58,7 @@ class Slide:
     @property
     def is_flat(self) -> bool:
         """A plain picture, as opposed to a scanner's slide or a pyramid."""
-        return len(self.reader.levels) == 1 and not isinstance(self.reader, OpenSlideReader)
+        return len(self.reader.levels) == 1 and isinstance(self.reader, PictureReader)
 
     def at(self, mpp: float) -> "View":
         """The slide at about `mpp`, read from the coarsest level that is fine enough."""
@@ -132,6 +135,11 @@ class View:
 @cached(LRUCache(CACHE_BYTES, getsizeof=lambda block: block.nbytes), lock=threading.Lock())
 def _block(view: View, column: int, row: int) -> np.ndarray:
     return view.read(Window(column * BLOCK, row * BLOCK, BLOCK, BLOCK).intersection(view.whole))
+
+
+def _key(path: Path) -> str:
+    hashes = [_sampled_hash(file) for file in pixel_files(path)]
+    return digest(hashes) if len(hashes) > 1 else hashes[0]
 
 
 def _sampled_hash(path: Path, blocks: int = 64, length: int = 16384) -> str:

@@ -1,0 +1,38 @@
+"""Zeiss CZI files that OpenSlide refuses. Zeiss's library is used since fastslide hides damaged tiles."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fewslide.errors import InputError
+from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.grid import Window, read_inside
+
+
+class CziReader(Reader):
+    def __init__(self, path: Path) -> None:
+        try:
+            from pylibCZIrw import czi
+        except ImportError as error:
+            raise InputError(
+                "this kind of CZI needs the extra [czi]. In fewslide's folder, run: pip install '.[czi]'"
+            ) from error
+        self._file = file = czi.CziReader(str(path))
+        if list(file.pixel_types.values()) != ["Bgr24"]:
+            raise not_brightfield(f"channels of {', '.join(file.pixel_types.values())}")
+        for axis, (start, stop) in file.total_bounding_box.items():
+            if axis not in "XY" and stop - start > 1:
+                raise not_brightfield(f"{stop - start} planes along {axis}")
+        self._area = Window(*file.total_bounding_rectangle_no_pyramid)
+        self.levels = [Level(self._area[2:], 1.0)]
+        self.scenes = len(file.scenes_bounding_rectangle)
+        scaling = file.metadata["ImageDocument"]["Metadata"].get("Scaling") or {}
+        distances = (scaling.get("Items") or {}).get("Distance") or []
+        self.mpp = next((float(each["Value"]) * 1e6 for each in distances if each["@Id"] == "X"), 0) or None
+
+    def read(self, level: int, window: Window) -> np.ndarray:
+        def region(part: Window) -> np.ndarray:
+            place = part._replace(x=part.x + self._area.x, y=part.y + self._area.y)
+            return self._file.read(place, background_pixel=(1, 1, 1))[..., ::-1]
+
+        return read_inside(window, self.levels[0].size, region, (3,))

@@ -1,0 +1,70 @@
+"""SVS, NDPI, MRXS, SCN, Philips TIFF and the other formats that OpenSlide reads."""
+
+from pathlib import Path
+
+import numpy as np
+import openslide
+import tifffile
+from PIL import Image
+
+from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.grid import Window
+
+_TILES = openslide.OpenSlideCache(1 << 28)
+"""One cache for all slides, so that memory does not grow with the number that are open."""
+_NDPI_FILTER_SET, _NDPI_WAVELENGTH = 65434, 65451
+
+
+class OpenSlideReader(Reader):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._open()
+        self.properties = stated = dict(self._slide.properties)
+        if light := self._fluorescence():
+            raise not_brightfield(light)
+        width, height = self._slide.dimensions
+        x, y = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        self._canvas = Window(-x, -y, width, height)
+        size = (
+            int(stated.get("openslide.bounds-width", width)),
+            int(stated.get("openslide.bounds-height", height)),
+        )
+        self.levels = [
+            Level((round(size[0] / factor), round(size[1] / factor)), factor)
+            for factor in self._slide.level_downsamples
+        ]
+        self.mpp = float(stated.get("openslide.mpp-x", 0)) or None
+        if stated.get("openslide.vendor") == "zeiss":
+            self.scenes = sum(key.startswith("openslide.region[") and key.endswith("].x") for key in stated)
+        self._background = "#" + stated.get("openslide.background-color", "ffffff")
+
+    def _open(self) -> None:
+        self._slide = openslide.OpenSlide(self._path)
+        self._slide.set_cache(_TILES)
+
+    def _fluorescence(self) -> str | None:
+        """These scanners store fluorescence as RGB, which OpenSlide reads without a word."""
+        if self.properties.get("mirax.GENERAL.SLIDE_TYPE") == "SLIDE_TYPE_FLUORESCENCE":
+            return "a fluorescence scan"
+        if self._path.suffix.lower() == ".ndpi":
+            with tifffile.TiffFile(self._path) as tiff:
+                name, wavelength = map(tiff.pages.first.tags.valueof, (_NDPI_FILTER_SET, _NDPI_WAVELENGTH))
+            if name and wavelength:
+                return f"a fluorescence scan through the filter {name}"
+        return None
+
+    @property
+    def canvas(self) -> Window:
+        return self._canvas
+
+    def read(self, level: int, window: Window) -> np.ndarray:
+        factor = self.levels[level].downsample
+        level0_xy = round(window.x * factor) - self.canvas.x, round(window.y * factor) - self.canvas.y
+        try:
+            region = self._slide.read_region(level0_xy, level, (window.width, window.height))
+        except openslide.OpenSlideError:
+            self._open()  # One bad tile disables a handle for good.
+            raise
+        picture = Image.new("RGB", region.size, self._background)
+        picture.paste(region, mask=region)
+        return np.asarray(picture)

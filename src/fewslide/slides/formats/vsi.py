@@ -1,0 +1,70 @@
+"""Olympus VSI. The file is an index with a preview; each scan is an .ets file in a folder beside it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from fastslide import FastSlide
+
+from fewslide.errors import InputError
+from fewslide.slides.finding import companion_folder
+from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.grid import Window, read_inside
+
+MAX_SCAN_MPP = 2.0
+"""An overview is taken through a 2x lens, at about 3 µm/px."""
+_NOT_A_SCAN = re.compile(r"label|overview|macro|preview|mask|focus", re.IGNORECASE)
+
+
+class VsiReader(Reader):
+    """`path` is the .vsi file or, to choose among its scans, an .ets file."""
+
+    def __init__(self, path: Path) -> None:
+        index = path if path.suffix.lower() == ".vsi" else _index_of(path)
+        folder = companion_folder(index)
+        assert folder
+        stacks = sorted(folder.glob("stack*/frame_*.ets"))
+        if not stacks:
+            raise InputError(
+                f"the folder {folder.name} holds no .ets file of pixels. Copy the folder again or, if the "
+                "scan was saved in another form, export it from QuPath as OME-TIFF."
+            )
+        self._slide = FastSlide.from_file_path(index)
+        if len(self._slide.images) != len(stacks):  # fastslide passes over those that it cannot read.
+            raise OSError(f"only {len(self._slide.images)} of its {len(stacks)} .ets files can be read")
+        images = dict(zip(stacks, self._slide.images, strict=True))
+        scans = {stack: image for stack, image in images.items() if not _NOT_A_SCAN.match(image.name)}
+        if not scans:
+            raise InputError(f"the folder {folder.name} holds only a label or an overview. Copy it again.")
+        if path == index:
+            chosen = [image for image in scans.values() if 0 < image.mpp[0] <= MAX_SCAN_MPP]
+        else:
+            chosen = [image for stack, image in scans.items() if stack.samefile(path)]
+        if len(chosen) != 1:
+            listed = "; ".join(
+                "{} ({}, {} x {} px)".format(stack.relative_to(folder.parent), image.name, *image.dimensions)
+                for stack, image in scans.items()
+            )
+            raise InputError(
+                f"it does not say which scan is meant. Give one of these as the slide: {listed}."
+            )
+        self._image = image = chosen[0]
+        pixel = image.read_region((0, 0), 0, (1, 1))
+        if (pixel.channels, pixel.dtype) != (3, "uint8"):
+            raise not_brightfield(f"{pixel.channels} channels of {pixel.dtype}")
+        self.levels = list(map(Level, image.level_dimensions, image.level_downsamples))
+        self.mpp = image.mpp[0] or None
+
+    def read(self, level: int, window: Window) -> np.ndarray:
+        def region(part: Window) -> np.ndarray:
+            return np.asarray(self._image.read_region(part[:2], level, part[2:]).to_interleaved().numpy())
+
+        return read_inside(window, self.levels[level].size, region, (3,))
+
+
+def _index_of(stack: Path) -> Path:
+    folder = stack.absolute().parent.parent
+    for file in folder.parent.iterdir():
+        if file.suffix.lower() == ".vsi" and companion_folder(file) == folder:
+            return file
+    raise InputError("its .vsi file is missing. Keep NAME.vsi beside the folder _NAME_ that holds this file.")
