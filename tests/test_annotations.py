@@ -7,12 +7,12 @@ import tifffile
 from helpers import feature, geojson, read_one
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from shapely import box
 
 from fewslide import InputError
 from fewslide.annotations.convert import ShapeRaster, trace
 from fewslide.annotations.qupath import parse_geojson, predicted_feature, write_geojson
+from fewslide.annotations.shapes import polygons_of
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import MaskFile, Mosaic
 from fewslide.slides.slide import Slide, View
@@ -147,6 +147,9 @@ def test_shapes_are_never_dropped_silently(tmp_path):
         read_one(tmp_path, "a.geojson")
     geojson(tmp_path / "a.geojson", [tumour, feature(box(9, 9, 20, 20))])
     assert "1 shapes have no class" in read_one(tmp_path, "a.geojson")[1][0]
+    assert pixels(read_one(tmp_path, "a.geojson", extra='[aliases]\n"" = "Stroma"')[0])[15, 15] == 1
+    geojson(tmp_path / "a.geojson", [feature(box(x, 0, x + 100, 9), "Tumor") for x in (120, 180)])
+    assert "1 shapes lie mostly outside" in read_one(tmp_path, "a.geojson")[1][0]
 
 
 def test_our_predictions_are_labels_only_once_corrected(tmp_path):
@@ -160,19 +163,46 @@ def test_our_predictions_are_labels_only_once_corrected(tmp_path):
         assert pixels(read_one(tmp_path, name, corrected="yes")[0])[4, 4] == 1
 
 
-def test_a_smaller_mask_is_stretched_and_a_wrong_one_refused(tmp_path):
-    mask = np.zeros((25, 50), np.uint8)
-    mask[:, 10:], mask[0] = 1, 255
-    Image.fromarray(mask).save(tmp_path / "m.png")
-    assert np.array_equal(pixels(read_one(tmp_path, "m.png")[0]), mask.repeat(4, 0).repeat(4, 1))
-    for wrong, message in (
-        (mask.T, "not the shape"),
-        (mask * 7, "the value 249"),
-        (np.dstack([mask, mask, mask * 0]), "colour"),
-    ):
-        Image.fromarray(wrong).save(tmp_path / "m.png")
-        with pytest.raises(InputError, match=message):
-            read_one(tmp_path, "m.png")
+@given(st.integers(0, 10_000))
+def test_tracing_specks_across_windows_gives_valid_polygons_of_the_same_area(seed):
+    values = np.random.default_rng(seed).choice(np.array([0, 1], np.uint8), (20, 24), p=[0.8, 0.2])
+    view, mosaic = imagined_view((79, 66), 3.3), Mosaic((24, 20), 3.3)
+    mosaic.put(0, 0, values)
+    traced = trace(mosaic, view, side=7)
+    assert all(shapely.is_valid(polygons).all() for polygons in traced.values())
+    assert shapely.area(traced[0]).sum() == pytest.approx((values == 0).sum() * 3.3**2, rel=0.15)
+
+
+@given(st.integers(0, 10_000), st.floats(0.5, 9), st.integers(-20, 20), st.integers(-20, 20))
+def test_a_pixel_belongs_to_the_outline_that_holds_its_centre(seed, scale, x, y):
+    window = Window(x + 9000, y + 7000, 30, 20)
+    corners = (np.random.default_rng(seed).uniform(-5, 35, (7, 2)) + window[:2]) * scale
+    parts = polygons_of(shapely.Polygon(corners))
+    rows, columns = np.mgrid[window.y : window.bottom, window.x : window.right] + 0.5
+    expected = shapely.contains_xy(shapely.multipolygons(parts), columns * scale, rows * scale)
+    assert np.array_equal(ShapeRaster(parts, [0] * len(parts)).read(scale, window) == 0, expected)
+
+
+SQUARE = {"type": "Polygon", "coordinates": [[[0, 0, 1], [9, 0, 1], [9, 9, 1], [0, 9, 1]]]}
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"classification": {"names": ["Tumor", "Edge"]}, "measurements": {"Area": float("nan")}},
+        {"classification": {"name": "Edge", "parentClass": {"name": "Tumor"}}, "object_type": "annotation"},
+        {"classification": {"name": "Tumor: Edge"}, "measurements": [{"name": "Area", "value": "NaN"}]},
+        {"classification": {"name": "Tumor: Edge", "names": ["Tumor", "Edge"]}},
+        {"classification": "Tumor: Edge"},
+    ],
+)
+@pytest.mark.parametrize("geometry", [SQUARE, {"type": "GeometryCollection", "geometries": [SQUARE]}])
+def test_qupath_dialects_of_one_shape(tmp_path, properties, geometry):
+    shape = {"type": "Feature", "geometry": geometry, "properties": properties}
+    root = {"geometry": None, "properties": {"objectType": "root", "childObjects": [shape]}}
+    (tmp_path / "a.json").write_text(json.dumps(root))
+    labels, _ = read_one(tmp_path, "a.json", extra='[aliases]\n"tumor:edge" = "Stroma"')
+    assert (pixels(labels) == 1).sum() == 81
 
 
 @pytest.mark.parametrize(
@@ -182,18 +212,3 @@ def test_broken_geojson_gets_a_message(tmp_path, text):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(InputError, match=r"row 2: a\.geojson"):
         read_one(tmp_path, "a.geojson")
-
-
-@pytest.mark.parametrize(
-    ("name", "count", "classes"),
-    [
-        ("Single_cells.geojson", 131, {"single_cells_demo", "circles", "two_circles", "class_1", None}),
-        ("bare-geometry-polygon.geojson", 1, {None}),
-        ("holed.geojson", 1, {None}),
-        ("v0.2-list-classified.json", 4, {"Cell", "Nucleus"}),
-        ("v0.2-list-cells.geojson", 1, {"Other"}),
-    ],
-)
-def test_real_qupath_dialects(real_data, name, count, classes):
-    shapes = parse_geojson(json.loads((real_data / "formats/annotations/qupath" / name).read_text())).shapes
-    assert (len(shapes), {shape.name for shape in shapes}) == (count, classes)

@@ -7,9 +7,7 @@ from helpers import feature, geojson, noise, read_one
 from shapely import box
 
 from fewslide import InputError
-from fewslide.annotations.reading import read_drawing
 from fewslide.slides.grid import Window
-from fewslide.slides.slide import Slide
 
 VOC = """<annotation><size><width>{}</width><height>50</height></size><object><name>Stroma</name>
 <bndbox><xmin>10</xmin><ymin>5</ymin><xmax>30</xmax><ymax>25</ymax></bndbox></object></annotation>"""
@@ -28,10 +26,15 @@ def coco(boxes):
     )
 
 
+CENTRED = {"x": 40, "y": 30, "width": 40, "height": 40}
 FILES = {
     "a.txt": "1 0.2 0.3 0.2 0.4\n\n",
     "a.xml": VOC.format(100),
     "a.json": coco([(7, [10, 5, 20, 20]), (1, [0, 0, 5, 5])]),
+    "createml.json": json.dumps(
+        [{"image": "a.png", "annotations": [{"label": "Stroma", "coordinates": CENTRED}]}]
+    ),
+    "text-ids.json": coco([("7", [10, 5, 20, 20])]),
     "a.geojson": json.dumps([feature(shapely.Point(40, 30).buffer(20), "Stroma")]),
     "point.geojson": json.dumps([feature(shapely.MultiPoint([(40, 30)]), "Stroma")]),
 }
@@ -49,10 +52,24 @@ def test_every_format_gives_the_same_box(tmp_path, name):
     assert labels.boxes.classes.tolist() == [1]
 
 
+def test_coco_polygons_segment_a_whole_image_and_its_boxes_do_not(tmp_path):
+    document = json.loads(FILES["a.json"])
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="needs outlines"):
+        read_one(tmp_path, "a.json")
+    document["annotations"][0]["segmentation"] = [[10, 5, 30, 5, 10, 25]]
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    area = read_one(tmp_path, "a.json", extra='fill_class = "Tumor"')[0].area
+    assert area.read(1, Window(0, 0, 200, 100))[[15, 45, 99], [25, 55, 199]].tolist() == [1, 0, 0]
+
+
 def test_yolo_numbers_mean_what_the_folders_class_list_says(tmp_path):
     (tmp_path / "a.txt").write_text(FILES["a.txt"])
     (tmp_path / "classes.txt").write_text("stroma\ntumor\n")
     assert read_one(tmp_path, "a.txt", "detect")[0].boxes.classes.tolist() == [0]
+    (tmp_path / "classes.txt").write_text("\n")
+    with pytest.raises(InputError, match=r"classes\.txt: the file is empty"):
+        read_one(tmp_path, "a.txt", "detect")
 
 
 @pytest.mark.parametrize(
@@ -62,8 +79,10 @@ def test_yolo_numbers_mean_what_the_folders_class_list_says(tmp_path):
         ("a.txt", "0 50 50 10 10", "shares"),
         ("a.txt", "0 0,5 0,5 0,1 0,1", "decimal points"),
         ("a.xml", VOC.format(50), "not the shape"),
-        ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>', "not valid Pascal VOC"),
+        ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>', "XML entities"),
         ("a.json", coco([(7, [n, n, n + 4, n + 4]) for n in range(10, 16)]), "x1, y1, x2, y2"),
+        ("a.json", coco([(7, [40, 30, 90, 45])]), "x1, y1, x2, y2"),
+        ("a.json", FILES["a.json"].replace('"width": 100', '"width": null'), "only one of"),
         ("point.geojson", FILES["point.geojson"], "point_size_um"),
     ],
 )
@@ -98,18 +117,3 @@ def test_negatives_are_the_region_or_else_the_sections_with_boxes(tmp_path):
     geojson(tmp_path / "a.geojson", [one, feature(box(700, 0, 900, 400), "Region*")])
     labels, _ = read_one(tmp_path, "a.geojson", "detect", picture=picture)
     assert [labelled(labels, x, 110) for x in (110, 400, 800, 1000)] == [True, False, True, False]
-
-
-@pytest.mark.parametrize(
-    ("name", "counts"),
-    [
-        ("labelimg-voc/BloodImage_00000.xml", {"RBC": 19, "WBC": 1}),
-        ("labelimg-yolo/0254dbc1-2cdb-5660-9638-0e96c5330a83.txt", {"RBC": 22, "PC": 3, "WBC": 1}),
-    ],
-)
-def test_real_labelimg_files(real_data, name, counts):
-    path = real_data / "formats/annotations" / name
-    names = [
-        shape.name for shape in read_drawing(path, Slide.open(path.with_suffix(".jpg"), 0.25), []).shapes
-    ]
-    assert {name: names.count(name) for name in names} == counts

@@ -2,39 +2,52 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from shapely.errors import ShapelyError
 
-from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP
+from fewslide.annotations.shapes import MALFORMED, Drawing, Shape
 from fewslide.errors import InputError
 from fewslide.slides.writers import PREDICTION_MARK
 
 _MADE_BY_PROGRAM = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
 
 
+def with_geometry(item: dict[str, Any]) -> Any:
+    """For `json.loads`: a polygon's lists of numbers would take 8 times the memory of its geometry."""
+    if item.get("type") in ("Polygon", "MultiPolygon"):
+        with suppress(*MALFORMED):  # It is met again by `parse_geojson`, which can say where.
+            return _geometry(item)
+    return item
+
+
 def parse_geojson(document: Any) -> Drawing:
     """Take a FeatureCollection, a list of features, one feature, or a bare geometry."""
     drawing = Drawing()
-    pending = [document]
+    pending = [(document, 0)]
     while pending:
-        item = pending.pop()
+        item, depth = pending.pop()
+        inner: Any = []
         try:
+            if depth > MAX_NESTING:
+                raise InputError(TOO_DEEP)
             if isinstance(item, list):
-                pending += reversed(item)
-            elif "features" in item:
-                pending += reversed(item["features"])
-            elif "geometry" not in item:
+                inner = item
+            elif isinstance(item, shapely.Geometry) or not {"features", "geometry"} & item.keys():
                 drawing.shapes.append(Shape(_geometry(item), None))
+            elif "features" in item:
+                inner = item["features"]
             else:
                 properties = item.get("properties") or {}
-                pending += reversed(properties.get("childObjects") or properties.get("children") or [])
+                inner = properties.get("childObjects") or properties.get("children") or []
                 if item["geometry"] is not None and properties.get("objectType") != "root":
                     drawing.shapes.append(_shape(item, properties))
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError) as error:
+            pending += ((child, depth + 1) for child in reversed(inner))
+        except MALFORMED as error:
             raise InputError(
                 f"shape {len(drawing.shapes) + 1} is not GeoJSON as QuPath writes it ({error}). "
                 "Export the annotations again with File > Export objects as GeoJSON."
@@ -52,21 +65,31 @@ def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
     )
 
 
-def _geometry(value: Mapping[str, Any]) -> shapely.Geometry:
-    with np.errstate(invalid="ignore"):
-        geometry = shapely.geometry.shape(value)
-    if not np.isfinite(shapely.get_coordinates(geometry)).all():
-        raise ValueError("a coordinate is not a number")
-    return geometry
+def _geometry(value: Any, depth: int = 0) -> shapely.Geometry:
+    if isinstance(value, shapely.Geometry):
+        return value
+    if depth > MAX_NESTING:
+        raise InputError(TOO_DEEP)
+    if "type" not in value:
+        raise ValueError("it has no type")
+    if value["type"] == "GeometryCollection":
+        return shapely.GeometryCollection([_geometry(part, depth + 1) for part in value["geometries"]])
+    if value["type"] == "Polygon" and value["coordinates"]:  # The usual case, the quick way.
+        shell, *holes = (shapely.linearrings(np.array(ring, float)[:, :2]) for ring in value["coordinates"])
+        return shapely.polygons(shell, holes or None)
+    return shapely.force_2d(shapely.geometry.shape(value))
 
 
 def _class_name(classification: Any) -> str | None:
     if not classification or isinstance(classification, str):
         return classification or None
-    names = list(classification.get("names") or [])
-    while classification and "name" in classification:
-        names.insert(0, classification["name"])
-        classification = classification.get("parentClass")
+    if isinstance(classification, list):
+        return ": ".join(classification)
+    names = classification.get("names") or []
+    names = [names] if isinstance(names, str) else list(names)
+    while not classification.get("names") and classification.get("name") is not None:
+        names.insert(0, str(classification["name"]))
+        classification = classification.get("parentClass") or {}
     return ": ".join(names) or None
 
 

@@ -1,106 +1,99 @@
-"""Reading an annotation file, and sorting its shapes by what they mean to a study."""
+"""Reading an annotation file of any format."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import shapely
+import numpy as np
 
-from fewslide.annotations.box_formats import parse_coco, read_voc, read_yolo
-from fewslide.annotations.qupath import parse_geojson
-from fewslide.annotations.shapes import Drawing
-from fewslide.errors import InputError, did_you_mean
-from fewslide.files import read_json
-from fewslide.slides.rasters import UNLABELLED
+from fewslide.annotations.asap import parse_asap
+from fewslide.annotations.box_formats import NEEDS_OUTLINES, parse_coco, parse_createml, parse_voc, read_yolo
+from fewslide.annotations.conventions import IGNORE as IGNORE
+from fewslide.annotations.conventions import REGION as REGION
+from fewslide.annotations.conventions import Conventions
+from fewslide.annotations.conventions import plain as plain
+from fewslide.annotations.imagescope import parse_imagescope
+from fewslide.annotations.limits import TOO_DEEP, require_modest, require_plausible
+from fewslide.annotations.markup import read_markup
+from fewslide.annotations.ndpa import parse_ndpa
+from fewslide.annotations.placing import place
+from fewslide.annotations.qupath import parse_geojson, with_geometry
+from fewslide.annotations.shapes import MALFORMED, Drawing
+from fewslide.errors import InputError
+from fewslide.files import read_text
 from fewslide.slides.slide import Slide
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
-ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".ndpa", ".txt", *MASK_SUFFIXES)
-REGION, IGNORE = "Region*", "Ignore*"
-UNCORRECTED = (
-    "it holds fewslide's own predictions, which are not labels. If someone has corrected them, "
-    "add a column 'corrected' to the slide table and put 'yes' in this row."
-)
+_JSON_SUFFIXES, _XML_SUFFIXES = (".geojson", ".json"), (".xml", ".annotations", ".ndpa")
+ANNOTATION_SUFFIXES = (*_JSON_SUFFIXES, *_XML_SUFFIXES, ".txt", *MASK_SUFFIXES)
 
 
-def plain(name: str) -> str:
-    """A class name without what people vary in typing it: case, spaces, hyphens and underscores."""
-    name = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s_]|-(?=\w)", "", name)  # A closing minus, as in "CD8-", has a meaning.
+def read_drawing(
+    path: Path, slide: Slide, classes: Sequence[str] | Conventions, outlines: bool = False
+) -> Drawing:
+    """The file's shapes in the slide's level-0 pixels. With `outlines`, formats of boxes are refused."""
+    conventions = classes if isinstance(classes, Conventions) else Conventions(classes)
+    try:
+        with np.errstate(all="ignore"):  # Coordinates that are no numbers are named below.
+            drawing = _parse(path, slide, conventions, outlines)
+        require_plausible(drawing.geometries)
+    except MemoryError as error:
+        raise InputError(
+            "it does not fit in memory. Export the annotations alone, without detections."
+        ) from error
+    place(drawing, slide, conventions.origin)
+    return drawing
 
 
-@dataclass
-class Annotation:
-    shapes: list[tuple[shapely.Geometry, int]] = field(default_factory=list)
-    """Each with the index of its class, or UNLABELLED where it marks an area to ignore."""
-    regions: list[shapely.Geometry] = field(default_factory=list)
-    complete: bool = False
-    skipped: Counter[str] = field(default_factory=Counter)
-    """How many shapes were not used, by the reason."""
-
-
-def read_drawing(path: Path, slide: Slide, classes: list[str]) -> Drawing:
+def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     suffix = path.suffix.lower()
     if suffix == ".txt":
-        return read_yolo(path, slide, classes)
-    if suffix == ".xml":
-        return read_voc(path, slide)
-    if suffix not in (".json", ".geojson"):
+        drawing = read_yolo(path, slide, conventions.classes)
+    elif suffix in _XML_SUFFIXES:
+        drawing = _parse_xml(path, slide, conventions)
+    elif suffix in _JSON_SUFFIXES:
+        document = _read_json(path)
+        if isinstance(document, dict) and "images" in document:
+            return parse_coco(document, slide, outlines)
+        first = document[0] if isinstance(document, list) and document else None
+        is_createml = isinstance(first, dict) and "annotations" in first
+        drawing = parse_createml(document, slide) if is_createml else parse_geojson(document)
+    else:
         raise InputError(
-            f"annotations of type {suffix!r} are not read. Use QuPath GeoJSON, a PNG or TIFF mask, "
-            "YOLO text, Pascal VOC or COCO."
+            f"annotations of type {suffix!r} are not read. Give one of {', '.join(ANNOTATION_SUFFIXES)}. "
+            "From QuPath, export the objects as GeoJSON without compression."
         )
-    document = read_json(path)
-    is_coco = isinstance(document, dict) and "images" in document
-    return parse_coco(document, slide) if is_coco else parse_geojson(document)
+    if outlines and drawing.complete:
+        raise InputError(NEEDS_OUTLINES)
+    return drawing
 
 
-def sort_shapes(
-    drawing: Drawing, slide: Slide, classes: list[str], aliases: Mapping[str, str], corrected: bool
-) -> Annotation:
-    meaning = {plain(IGNORE): UNLABELLED} | {plain(name): index for index, name in enumerate(classes)}
-    renamed = {plain(alias): plain(name) for alias, name in aliases.items()}
-    annotation = Annotation(complete=drawing.complete and slide.is_flat)
-    unknown: Counter[str] = Counter()
-    on_slide = shapely.intersects(
-        shapely.box(0, 0, *slide.size), shapely.envelope([s.geometry for s in drawing.shapes])
+def _read_json(path: Path) -> Any:
+    require_modest(path, b",", 2)
+    try:
+        return json.loads(read_text(path), object_hook=with_geometry)
+    except RecursionError as error:
+        raise InputError(TOO_DEEP) from error
+    except ValueError as error:
+        raise InputError(f"the file is not valid JSON ({error}). Export it again.") from error
+
+
+def _parse_xml(path: Path, slide: Slide, conventions: Conventions) -> Drawing:
+    markup = read_markup(path)
+    root = markup.root
+    try:
+        if root.tag == "annotation":
+            return parse_voc(root, slide)
+        if root.tag == "ASAP_Annotations":
+            return parse_asap(markup, conventions)
+        if root.tag == "Annotations" and all(child.find("Coordinates") is None for child in root):
+            return parse_imagescope(markup, slide, conventions)
+        if root.tag == "annotations" and all(child.tag == "ndpviewstate" for child in root):
+            return parse_ndpa(markup, slide, conventions)
+    except MALFORMED as error:
+        raise InputError(f"one of its shapes is not valid ({error}). Export it again.") from error
+    raise InputError(
+        f"this XML, which starts with <{root.tag}>, is not that of ASAP, ImageScope, HALO, NDP.view or "
+        "Pascal VOC. Export it as one of those, or as GeoJSON."
     )
-    for shape, inside in zip(drawing.shapes, on_slide, strict=True):
-        if shape.predicted and not corrected:
-            raise InputError(UNCORRECTED)
-        name = plain(shape.name or "")
-        name = renamed.get(name, name)
-        if not shape.drawn and not corrected:
-            annotation.skipped["are QuPath detections, not annotations"] += 1
-        elif not name:
-            annotation.skipped["have no class"] += 1
-        elif not inside:
-            annotation.skipped["lie outside the slide"] += 1
-        elif name == plain(REGION):
-            annotation.regions.append(shape.geometry)
-        elif name in meaning:
-            annotation.shapes.append((shape.geometry, meaning[name]))
-        else:
-            unknown[str(shape.name)] += 1
-    if unknown:
-        name = next(iter(unknown))
-        listed = ", ".join(f"{name!r} ({count})" for name, count in unknown.items())
-        raise InputError(
-            f"it has shapes of classes that the study lacks: {listed}.{did_you_mean(name, classes)} "
-            f'Add each to classes, or map it under [aliases] to a class or to "{IGNORE}".'
-        )
-    used = len(annotation.shapes) + len(annotation.regions)
-    if annotation.skipped["lie outside the slide"] > used / 4:
-        raise InputError(
-            f"{annotation.skipped['lie outside the slide']} of its shapes lie outside {slide.path.name} "
-            f"({slide.size[0]} x {slide.size[1]} px). Check that the files belong together."
-        )
-    if drawing.shapes and not used:
-        reasons = "; ".join(f"{count} {reason}" for reason, count in annotation.skipped.items())
-        raise InputError(
-            f"none of its shapes is a classified annotation: {reasons}. Classify them in QuPath."
-        )
-    return annotation

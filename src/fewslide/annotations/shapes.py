@@ -1,11 +1,20 @@
 """Shapes as a file holds them, before their classes are matched to a study's."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from shapely import Geometry
+from shapely.errors import ShapelyError
+
+from fewslide.annotations.conventions import Origin
+from fewslide.annotations.limits import require_plausible
+
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError)
+"""What taking shapes from a document raises when it is not as its format says."""
 
 
 class Shape(NamedTuple):
@@ -25,12 +34,67 @@ class Drawing:
     shapes: list[Shape] = field(default_factory=list)
     complete: bool = False
     """True where the format promises that every object of the image is marked."""
+    origin: Origin | None = "bounds"
+    """The corner from which the format counts, or None if that is not known."""
+    converted: bool = False
+    """True where the file's coordinates were not in pixels."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many shapes were not used, by the reason."""
+    doubts: list[str] = field(default_factory=list)
+
+    @property
+    def geometries(self) -> np.ndarray:
+        return np.array([shape.geometry for shape in self.shapes], dtype=object)
+
+    def transform(self, move: Callable[[np.ndarray], np.ndarray]) -> None:
+        moved = shapely.transform(self.geometries, move)
+        self.shapes = [shape._replace(geometry=new) for shape, new in zip(self.shapes, moved, strict=True)]
+
+    def add_layer(self, shapes: list[Shape], negatives: list[Geometry]) -> None:
+        """Each negative is a hole in the outlines that it meets, but not in an island inside it."""
+        start = len(self.shapes)
+        self.shapes += shapes
+        if not negatives:
+            return
+        geometries = np.array([*(shape.geometry for shape in shapes), *negatives], dtype=object)
+        require_plausible(geometries)
+        outlines, holes = np.split(_mended(geometries), [len(shapes)])
+        outlines[shapely.get_dimensions(outlines) < 2] = None
+        cuts = defaultdict(list)
+        for index, hole in shapely.STRtree(holes).query(outlines, "intersects").T:
+            if holes[hole].area < outlines[index].area or not holes[hole].covers(outlines[index]):
+                cuts[index].append(hole)
+        for index, chosen in cuts.items():
+            left = shapely.difference(outlines[index], shapely.union_all(holes[chosen]))
+            self.shapes[start + index] = shapes[index]._replace(geometry=left)
+        used = {hole for chosen in cuts.values() for hole in chosen}
+        self.skipped["are negative, but lie in no outline of their layer"] += len(holes) - len(used)
+
+
+def _mended(geometries: np.ndarray) -> np.ndarray:
+    """Every lobe of an outline that crosses itself is kept."""
+    mended, broken = geometries.copy(), ~shapely.is_valid(geometries)
+    mended[broken] = shapely.make_valid(geometries[broken], method="structure", keep_collapsed=False)
+    return mended
+
+
+def parts_of(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The single points, lines and polygons in any geometries, and the index of the one that holds each."""
+    parts, owners = geometries, np.arange(len(geometries))
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts, inner = shapely.get_parts(parts, return_index=True)
+        owners = owners[inner]
+    filled = ~shapely.is_empty(parts)
+    return parts[filled], owners[filled]
+
+
+def owned_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `parts_of`, for the valid polygons alone."""
+    parts, owners = parts_of(_mended(geometries))
+    areas = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
+    return parts[areas], owners[areas]
 
 
 def polygons_of(geometry: Geometry | np.ndarray) -> np.ndarray:
-    """The valid polygons in any geometries. Every lobe of an outline that crosses itself is kept."""
-    parts = np.atleast_1d(np.array(geometry, dtype=object))
-    broken = ~shapely.is_valid(parts)
-    parts[broken] = shapely.make_valid(parts[broken], method="structure", keep_collapsed=False)
-    parts = shapely.get_parts(shapely.get_parts(parts))
-    return parts[(shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)]
+    """The valid polygons in any geometries."""
+    return owned_polygons(np.atleast_1d(np.array(geometry, dtype=object)))[0]

@@ -116,7 +116,9 @@ def _key(row: Row, settings: Settings) -> str:
     assert row.annotations
     listing = yolo_class_list(row.annotations) if row.annotations.suffix.lower() == ".txt" else None
     files = [file_digest(path) for path in (row.annotations, listing) if path]
-    meaning = settings.model_dump(include={"task", "classes", *Labelling.model_fields})
+    meaning = settings.model_dump(include={"task", "classes", "fill_class", "aliases", "point_size_um"})
+    # Other settings count only once they are set, so that a new one does not redo the stages of old runs.
+    meaning |= settings.model_dump(include=set(Labelling.model_fields), exclude_defaults=True)
     return digest([slide_key(row), files, meaning, row.corrected])
 
 

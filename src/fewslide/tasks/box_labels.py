@@ -6,8 +6,9 @@ import shapely
 
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Boxes, Labels
-from fewslide.annotations.reading import Annotation, read_drawing, sort_shapes
-from fewslide.annotations.shapes import polygons_of
+from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
+from fewslide.annotations.shapes import parts_of, polygons_of
+from fewslide.annotations.sorting import Annotation, sort_shapes
 from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED, Area, Raster, Without
 from fewslide.slides.slide import Slide
@@ -23,17 +24,22 @@ SPECK_SHARE = 0.05
 
 def read_box_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None:
     assert row.annotations
-    slide = row.slide
-    drawing = read_drawing(row.annotations, slide, settings.classes)
-    annotation = sort_shapes(drawing, slide, settings.classes, settings.aliases, row.corrected)
+    if row.annotations.suffix.lower() in MASK_SUFFIXES:
+        raise InputError(
+            'it is a mask, but detection needs boxes, outlines or points. Is the task "segment"?'
+        )
+    slide, conventions = row.slide, settings.conventions(settings.classes)
+    drawing = read_drawing(row.annotations, slide, conventions)
+    annotation = sort_shapes(drawing, slide, conventions, row.corrected)
     boxes = _boxes(annotation, slide, settings.point_size_um)
     note_skipped(row, annotation.skipped, notes)
-    ignored = [geometry for geometry, value in annotation.shapes if value == UNLABELLED]
+    notes += [f"{row.name}: {doubt}" for doubt in drawing.doubts]
+    ignored = list(annotation.geometries[annotation.values == UNLABELLED])
 
     area: Raster
     if annotation.complete:
         area = _everywhere_in([shapely.box(0, 0, *slide.size)])
-    elif annotation.regions:
+    elif len(annotation.regions):
         area = _everywhere_in([*annotation.regions, *shapely.box(*boxes.xyxy.T)])
     elif len(boxes):
         area = _sections_holding(boxes, slide)
@@ -55,8 +61,8 @@ def _everywhere_in(geometries: list[shapely.Geometry]) -> ShapeRaster:
 
 def _boxes(annotation: Annotation, slide: Slide, point_size_um: float | None) -> Boxes:
     """An outline gives its box, and a point a box of the stated size. Each part of a shape is one object."""
-    objects = [(geometry, value) for geometry, value in annotation.shapes if value != UNLABELLED]
-    parts, owners = shapely.get_parts(np.array([g for g, _ in objects], dtype=object), return_index=True)
+    objects = np.flatnonzero(annotation.values != UNLABELLED)
+    parts, owners = parts_of(annotation.geometries[objects])
     xyxy, dimensions = shapely.bounds(parts).reshape(-1, 4), shapely.get_dimensions(parts)
     if (dimensions == 0).any():
         if point_size_um is None:
@@ -64,8 +70,7 @@ def _boxes(annotation: Annotation, slide: Slide, point_size_um: float | None) ->
                 "it marks objects with points. Set point_size_um to the width of a box round one."
             )
         xyxy[dimensions == 0] += np.array([-0.5, -0.5, 0.5, 0.5]) * point_size_um / slide.mpp
-    classes = np.array([value for _, value in objects], np.int64)[owners]
-    boxes = Boxes(xyxy, classes, np.ones(len(xyxy))).clipped((0, 0, *slide.size))
+    boxes = Boxes(xyxy, annotation.values[objects][owners], np.ones(len(xyxy))).clipped((0, 0, *slide.size))
     usable = (dimensions != 1) & (boxes.sizes > 0).all(axis=1)
     annotation.skipped["are lines or have no area"] = int((~usable).sum())
     areas, largest = boxes.sizes.prod(axis=1), np.zeros(len(objects))

@@ -1,0 +1,53 @@
+"""NDP.view's annotations, in nanometres from the centre of the glass."""
+
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import shapely
+
+from fewslide.annotations.conventions import Conventions
+from fewslide.annotations.markup import Markup, ellipse, number, outline, stroke
+from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.errors import InputError
+from fewslide.slides.slide import Slide
+
+
+def parse_ndpa(markup: Markup, slide: Slide, conventions: Conventions) -> Drawing:
+    stated = slide.reader.properties
+    try:
+        centre_nm = np.array([float(stated[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY"])
+        pixel_nm = np.array([float(stated[f"openslide.mpp-{axis}"]) for axis in "xy"]) * 1000
+    except KeyError as error:
+        raise InputError(
+            f"its shapes are placed from the centre of the glass, and {slide.path.name} does not say where "
+            "that is. Give the NDPI that it was drawn on as the slide."
+        ) from error
+
+    def in_pixels(xy: np.ndarray) -> np.ndarray:
+        return (xy - centre_nm) / pixel_nm + np.divide(slide.size, 2)
+
+    drawing = Drawing(converted=True)
+    for view in markup.root.findall("ndpviewstate"):
+        unit = (view.findtext("coordformat") or "nanometers").strip()
+        if unit.casefold() != "nanometers":
+            raise InputError(f"its coordinates are in {unit!r}, not nanometers. Save it again in NDP.view.")
+        # The x and y of the view itself are where the user was looking.
+        for item in view.findall("annotation"):
+            name = item.get("color") if conventions.label_field == "colour" else view.findtext("title")
+            geometry = shapely.transform(_geometry(item, markup.vertices(item)), in_pixels)
+            drawing.shapes.append(Shape(geometry, (name or "").strip() or None))
+    return drawing
+
+
+def _geometry(item: Element, xy: np.ndarray) -> shapely.Geometry:
+    def numbers(*tags: str) -> np.ndarray:
+        return np.array([number(item.findtext(tag)) for tag in tags])
+
+    kind = item.get("type", "").strip().casefold()
+    if kind == "circle":
+        return ellipse(numbers("x", "y"), np.eye(2) * numbers("radius"))
+    if kind == "pin":
+        return shapely.points(numbers("x", "y"))
+    if kind in ("linearmeasure", "pointer"):
+        return stroke(numbers("x1", "y1", "x2", "y2").reshape(2, 2))
+    return stroke(xy) if (item.findtext("closed") or "").strip() == "0" else outline(xy)
