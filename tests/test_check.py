@@ -89,6 +89,13 @@ def test_counts_notes_and_thumbnails(folder):
     assert "supervised, 300 steps" in checkup.plan
 
 
+def test_a_dark_slide_is_pointed_out(folder):
+    pyramid(folder / "dark.tif", 255 - core(5))
+    study = write_study(folder, HEADER + "a.tif,a.geojson,1,,,\ndark.tif,,2,,,")
+    notes = fewslide.check(study, method="supervised").notes
+    assert [note.split()[0] for note in notes if "fluorescence" in note] == ["dark.tif"]
+
+
 def test_the_estimate_follows_the_work(folder, monkeypatch):
     study = write_study(folder, HEADER + "a.tif,a.geojson\nb.tif")
 

@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+import scanners
 from helpers import TINY, feature, geojson, noise, pyramid
 from PIL import Image
 from shapely import Point, box
@@ -15,6 +16,7 @@ import fewslide
 from fewslide import InputError
 from fewslide.cli import app
 from fewslide.runs.cohort import Cohort
+from fewslide.slides.grid import Window
 from fewslide.study.study import Study
 
 TUMOUR, STROMA = feature(Point(60, 60).buffer(50), "Tumor"), feature(Point(140, 60).buffer(25), "Stroma")
@@ -114,6 +116,23 @@ def test_masks_are_not_slides_and_barcodes_give_cases(tmp_path):
         ("TCGA-A8-A06N", "TSS-A8", 2, True),
     ]
     assert (len(study.settings.classes), study.settings.mpp) == (3, 2)
+
+
+def test_black_and_white_masks_give_two_classes(tmp_path):
+    slide(tmp_path / "a.tif")
+    Image.fromarray(np.uint8([[0, 255]]).repeat(50, 1).repeat(64, 0)).save(made(tmp_path / "masks/a.png"))
+    study = Study.load(fewslide.init(tmp_path).study)
+    assert study.settings.classes == ["Background", "Foreground"]
+    assert Cohort.read(study).annotated[0].labels.area.read(100, Window(0, 0, 2, 1)).tolist() == [[0, 1]]
+
+
+def test_a_dicom_series_is_named_by_its_folder(tmp_path):
+    for seed, name in enumerate(("a", "b")):
+        scanners.write_dicom(made(tmp_path / f"{name}/1.2.826.dcm"), noise((192, 128), seed))
+    geojson(made(tmp_path / "annotations/b.geojson"), [TUMOUR, STROMA])
+    study = Study.load(fewslide.init(tmp_path).study)
+    assert pairs(study) == {"a/1.2.826.dcm": None, "b/1.2.826.dcm": "annotations/b.geojson"}
+    assert {row.site for row in study.rows} == {"unknown"}
 
 
 def test_one_coco_file_serves_its_images(tmp_path):

@@ -69,6 +69,10 @@ def test_doubtful_tables_are_refused(folder, table, message):
         Study.load(write_study(folder, table))
 
 
+def test_cases_that_differ_by_leading_zeros_are_pointed_out(folder):
+    assert "cases 007 and 7 count as two" in Study.load(write_study(folder, CLEAN)).notes[0]
+
+
 def test_one_slide_under_two_names_is_refused(folder):
     shutil.copy(folder / "in/a.png", folder / "in/b.png")
     with pytest.raises(InputError, match=r"same slide as in/a\.png"):

@@ -19,7 +19,6 @@ from fewslide.slides.damage import DamagedSlideError
 from fewslide.slides.grid import Window
 from fewslide.slides.likeness import copies, glance
 from fewslide.slides.rasters import UNLABELLED, Area
-from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import OVERVIEW_MPP, tissue_pixels
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
@@ -30,6 +29,7 @@ MPP_FACTOR = 3
 """How far a slide's resolution may be from the cohort's median. A mix of 20x and 40x is within it."""
 MAX_OFF_TISSUE = 2 / 3
 TISSUE_SIDE = 512
+DARKEST_BRIGHTFIELD = 40
 
 
 @dataclass
@@ -71,7 +71,7 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
     for sample in track(cohort.annotated + cohort.test, "Looking at annotated slides", quiet=True):
         row = sample.row
         try:
-            found.tissue[row] = rough_tissue(row.slide)
+            found.tissue[row] = rough_tissue(row, study.notes)
         except DamagedSlideError as error:
             problems.add(row.place, error, damage=row.is_spare)
             cohort = cohort.without(row, problems.damaged)
@@ -133,9 +133,12 @@ def _note_resolutions(study: Study) -> None:
         )
 
 
-def rough_tissue(slide: Slide) -> Area:
+def rough_tissue(row: Row, notes: list[str]) -> Area:
+    slide = row.slide
     side = min(max(round(max(slide.size) * slide.mpp / OVERVIEW_MPP), 16), TISSUE_SIDE)
     picture, scale = glance(slide, side)
+    if np.median(picture) < DARKEST_BRIGHTFIELD:
+        notes.append(f"{row.name} is mostly dark. If it is fluorescence saved as RGB, remove its row.")
     return Area(tissue_pixels(picture, scale * slide.mpp), scale)
 
 

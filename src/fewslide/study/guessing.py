@@ -44,14 +44,16 @@ class Contents:
         self._sides_um: list[float] = []
         self._highest = -1
         """The highest class number in a file that gives its classes no names."""
+        self._mask_values: set[int] = set()
         self._masks = self._boxed_images = self._boxes = self._points = 0
         self._region_area = self._area_in_regions = 0.0
 
     def add(self, file: Path, slide: Slide) -> bool:
         """False for a file that leaves its slide unannotated."""
         if file.suffix.lower() in MASK_SUFFIXES:
-            values = MaskFile.over(file, Window(0, 0, *slide.size)).values() - {UNLABELLED}
-            self._highest = max([self._highest, *values])
+            values = MaskFile.over(file, Window(0, 0, *slide.size), slide.reader.canvas).values()
+            self._mask_values |= values
+            self._highest = max([self._highest, *values - {UNLABELLED}])
             self._masks += 1
             self._take_names(file)
             return True
@@ -92,6 +94,12 @@ class Contents:
 
     def guesses(self, slide_mpps: Sequence[float], notes: list[str]) -> list[Guess]:
         classes = list(dict.fromkeys([*self._listed, *(name for name, _ in self._counts.most_common())]))
+        usual = float(np.nanmedian(slide_mpps)) if np.isfinite(slide_mpps).any() else 0
+        if self._mask_values == {0, 255} and not classes:  # As class numbers, these would be one class.
+            notes.append("The masks are black and white. Both were taken for classes: rename them.")
+            names = {"0": "Background", "255": "Foreground"}
+            meaning = Guess("aliases", names, "The class of each value in the masks. Keep this table last.")
+            return [*self._segmentation(list(names.values()), usual, notes), meaning]
         if self._highest >= len(self._listed):
             classes = [
                 *self._listed,
@@ -101,7 +109,6 @@ class Contents:
             notes.append(
                 "The files number their classes without naming them. Rename the classes, in that order."
             )
-        usual = float(np.nanmedian(slide_mpps)) if np.isfinite(slide_mpps).any() else 0
         side = float(np.median(self._sides_um or [0]))
         small = bool(self._sides_um) and side < LARGEST_OBJECT_UM
         if self._boxed_images > self._masks or (
@@ -147,7 +154,7 @@ class Contents:
             fill = [Guess("fill_class", name, f"The class of what is left unmarked inside a {REGION} box.")]
         order = (
             "A mask's value is a position in this list, from 0."
-            if self._masks
+            if self._mask_values - {0, 255}
             else "As the annotations name them."
         )
         return [

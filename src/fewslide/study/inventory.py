@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -110,7 +111,10 @@ class Inventory:
 
     def _fill_from_paths(self) -> None:
         folders = [Path(row["slide"]).parent.parts for row in self.rows]
-        sites = _sites(folders)
+        slides_in = Counter(folders)
+        # A DICOM series has a folder to itself, which names the slide.
+        own = {p for row, p in zip(self.rows, folders, strict=True) if row["slide"].lower().endswith(".dcm")}
+        sites = _sites([parts[:-1] if parts in own and slides_in[parts] == 1 else parts for parts in folders])
         for row, parts, site in zip(self.rows, folders, sites, strict=True):
             barcode = TCGA.search(Path(row["slide"]).name) or TCGA.search(row["slide"])
             split = next((_SPLITS[folded(part)] for part in parts if folded(part) in _SPLITS), "train")

@@ -35,7 +35,10 @@ def pair(slides: Sequence[Path], files: Sequence[Path]) -> tuple[dict[Path, list
     for slide in slides:
         stem = stem_of(slide)
         short = stem.split(".")[0] if TCGA.match(stem) else stem  # The GDC adds a file id to a barcode.
-        for name in {folded(slide.name), stem, short}:
+        names = {folded(slide.name), stem, short}
+        if slide.suffix.lower() == ".dcm":  # The files of a series have serial numbers for names.
+            names.add(folded(slide.parent.name))
+        for name in names:
             named[name].append(slide)
     slide_folders = {part for slide in slides for part in _folders(slide)}
 

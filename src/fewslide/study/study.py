@@ -48,6 +48,7 @@ class Study:
             return None
         before = len(problems.found)
         rows = _without_leaks(read_table(table, notes, problems), problems)
+        _note_leading_zeros(rows, notes)
         if not settings:
             return None
         sites = sorted({row.site for row in rows if row.split == "train"})
@@ -84,6 +85,16 @@ def _without_leaks(rows: list[Row], problems: Problems) -> list[Row]:
                     f"{other.place}. Put all slides of a case on one side."
                 )
     return list(first_of_file.values())
+
+
+def _note_leading_zeros(rows: list[Row], notes: list[str]) -> None:
+    first: dict[str, str] = {}
+    for case in dict.fromkeys(row.case for row in rows):
+        if (other := first.setdefault(case.lstrip("0"), case)) != case:
+            notes.append(
+                f"The cases {other} and {case} count as two patients. If they are one, whose leading zeros "
+                "a spreadsheet has dropped, write them alike."
+            )
 
 
 def choose_validation(counts: Mapping[str, np.ndarray], share: float, seed: int) -> list[str]:

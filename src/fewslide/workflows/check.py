@@ -95,7 +95,7 @@ def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> Non
         [row for row in rows if is_quick(row.slide)], "Looking at unannotated slides", quiet=True
     ):
         try:
-            found.tissue[row] = rough_tissue(row.slide)
+            found.tissue[row] = rough_tissue(row, study.notes)
         except DamagedSlideError as error:
             found.problems.add(row.place, error, damage=True)
             continue

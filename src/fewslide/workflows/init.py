@@ -83,10 +83,17 @@ def _study_text(guesses: list[Guess], notes: list[str]) -> str:
     parts = [_comment("Written by `fewslide init`. Look it over, and then run `fewslide check`.")]
     parts += [_comment(f"- {note}") for note in notes]
     for key, value, reason in [Guess("slides", TABLE, "The table of slides and annotations."), *guesses]:
-        # JSON's strings, numbers and lists are TOML's too, but for one control character.
-        text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-        parts.append(f"\n{_comment(reason)}{key} = {text}\n")
-    return "".join(parts) + _EXAMPLES
+        if isinstance(value, dict):
+            lines = [f"[{key}]", *(f"{_toml(name)} = {_toml(each)}" for name, each in value.items())]
+        else:
+            lines = [f"{key} = {_toml(value)}"]
+        parts.append("\n" + _comment(reason) + "\n".join(lines) + "\n")
+    return "".join(parts) + _EXAMPLES * all(guess.key != "aliases" for guess in guesses)
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are TOML's too, but for one control character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _comment(text: str) -> str:
