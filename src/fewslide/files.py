@@ -164,4 +164,5 @@ class OutputFolder:
 
     def save_ledger(self) -> None:
         with atomic(self._ledger) as temporary:
-            write_json(temporary, {"files": self._hashes, "memory": self.memory})
+            # It is saved for every file, and `json` is several times faster without indentation.
+            temporary.write_text(json.dumps({"files": self._hashes, "memory": self.memory}), encoding="utf-8")
