@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from helpers import TINY
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import fewslide
 from fewslide.files import OutputFolder
@@ -51,3 +53,47 @@ def detector_run(kidney_study, tmp_path_factory):
     return fewslide.train(
         kidney_study, tmp_path_factory.mktemp("detector"), method="supervised", settings=TINY | longer
     )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file in Chromium, offline. No page may fail, fetch anything, or show a broken picture."""
+    context, faults = browser.new_context(offline=True), []
+
+    def open_file(path):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url[:80]))
+        page.goto(path.as_uri())
+        assert all(page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)"))
+        return page
+
+    yield open_file
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def renamed(tmp_path):
+    """A copy of a study in whose table and settings some text is replaced."""
+
+    def copy(study, names):
+        folder = shutil.copytree(study.parent, tmp_path / "cohort")
+        for path in [folder / "slides.csv", folder / "study.toml", *folder.glob("annotations/*.geojson")]:
+            text = path.read_text()
+            for old, new in names.items():
+                text = text.replace(old, new)
+            path.write_text(text)
+        return folder / "study.toml"
+
+    return copy

@@ -26,9 +26,17 @@ TINY = {
     "training.frozen_stride": 0,
     "training.frozen_norm": False,
     "swarm.tile": 96,
-    "style.steps": 8,
+    "style.steps": 4,
+    "auto.windows": 6,
 }
 """A tiny network with random weights, of which nothing is worth freezing."""
+BRIEF = TINY | {"training.steps": 3, "training.tile": 64, "training.batch": 2, "style.steps": 2}
+BRIEF |= {"mpp": 4.0, "swarm.tile": 32, "swarm.k": 2}
+"""For tests of plumbing, in which nothing need be learnt."""
+
+
+def as_options(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={str(value).lower()}")]
 
 
 def noise(size, seed=0):

@@ -96,7 +96,7 @@ def test_a_dark_slide_is_pointed_out(folder):
     assert [note.split()[0] for note in notes if "fluorescence" in note] == ["dark.tif"]
 
 
-def test_the_estimate_follows_the_work(folder, monkeypatch):
+def test_the_estimate_follows_the_work(folder):
     study = write_study(folder, HEADER + "a.tif,a.geojson\nb.tif")
 
     def seconds(method, steps):
@@ -105,8 +105,7 @@ def test_the_estimate_follows_the_work(folder, monkeypatch):
 
     assert seconds("supervised", 2000) == pytest.approx(2 * seconds("supervised", 1000))
     assert seconds("swarm", 1000) > seconds("pseudo-label", 1000) > 2 * seconds("supervised", 1000)
-    monkeypatch.delitem(estimate.WORK, "swarm")
-    assert seconds("swarm", 1000) == seconds("pseudo-label", 1000)
+    assert seconds("auto", 1000) > 3 * seconds("supervised", 1000)
 
 
 def test_a_resized_copy_is_found_and_a_like_outline_is_not(folder):

@@ -13,7 +13,7 @@ import pytest
 import shapely
 import tifffile
 import timm
-from helpers import TINY, noise, pyramid, read_shapes
+from helpers import BRIEF, as_options, noise, pyramid, read_shapes
 from PIL import Image
 from safetensors.torch import save_file
 from typer.testing import CliRunner
@@ -27,17 +27,14 @@ from fewslide.models import encoders
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.slide import Slide
 
-KILLED_METHODS = [("tumour_study", "pseudo-label"), ("kidney_study", "gan")]
+KILLED_METHODS = [("tumour_study", "auto"), ("kidney_study", "gan")]
 KILLS = 10
 """For each of those."""
 METHODS = [("tumour_study", "swarm"), ("tumour_study", "mean-teacher"), ("kidney_study", "gan-pseudo-label")]
-BRIEF = TINY | {"training.steps": 3, "training.tile": 64, "training.batch": 2, "style.steps": 2}
-BRIEF |= {"mpp": 4.0, "swarm.tile": 32, "swarm.k": 2}
 
 
 def training(study, method):
-    sets = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={str(value).lower()}")]
-    return ["train", str(study), "--method", method, *sets]
+    return ["train", str(study), "--method", method, *as_options(BRIEF)]
 
 
 def outcome(run):

@@ -7,9 +7,9 @@ from pycocotools.cocoeval import COCOeval
 from torchvision.ops import nms
 
 from fewslide.annotations.labels import Boxes
-from fewslide.metrics.bootstrap import interval
-from fewslide.metrics.boxes import Matches, suppress
-from fewslide.metrics.fidelity import frechet_distance
+from fewslide.metrics.bootstrap import interval, resamples
+from fewslide.metrics.boxes import Matches, resampled_ap, suppress
+from fewslide.metrics.fidelity import bootstrapped_fid, frechet_distance
 from fewslide.metrics.overlap import confusion, overlap_scores
 
 
@@ -23,11 +23,9 @@ def test_dice_ignores_unlabelled_truth_but_counts_unlabelled_predictions():
 
 def test_the_bootstrap_matches_the_normal_interval_and_needs_three_cases():
     cases = np.random.default_rng(0).normal(size=400)
-    bounds = interval(cases, lambda drawn: np.array([np.mean(drawn)]))
-    np.testing.assert_allclose(
-        bounds[0], cases.mean() + np.array([-1.96, 1.96]) * cases.std() / 20, atol=0.015
-    )
-    assert np.isnan(interval(cases[:2], lambda drawn: np.array([np.mean(drawn)]))).all()
+    bounds = interval(resamples(400) @ cases / 400)
+    np.testing.assert_allclose(bounds, cases.mean() + np.array([-1.96, 1.96]) * cases.std() / 20, atol=0.015)
+    assert interval(resamples(2) @ cases[:2]) is None
 
 
 def random_image(rng, count):
@@ -109,3 +107,42 @@ def test_frechet_distance_equals_the_textbook_formula():
         a + b - 2 * scipy.linalg.sqrtm(a @ b).real
     )
     assert frechet_distance(first, second) == pytest.approx(expected)
+
+
+def test_the_bootstrapped_fid_equals_that_of_draws_made_by_hand():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(200, 8)), rng.normal(0.5, 2, (200, 8))
+
+    def by_hand(a, b):
+        a, b = (x[rng.integers(100, size=100)] for x in (a, b))
+        root = scipy.linalg.sqrtm(np.cov(a.T) @ np.cov(b.T)).real
+        return np.square(a.mean(0) - b.mean(0)).sum() + np.trace(np.cov(a.T) + np.cov(b.T) - 2 * root)
+
+    between = np.mean(
+        [by_hand(rng.permutation(first)[:100], rng.permutation(second)[:100]) for _ in range(300)]
+    )
+    within = np.mean([by_hand(*np.split(rng.permutation(first), 2)) for _ in range(300)])
+    assert bootstrapped_fid(first, second, 300).mean() == pytest.approx(between, rel=0.04)
+    assert bootstrapped_fid(first, None, 300).mean() == pytest.approx(within, rel=0.06)
+
+
+def test_resampled_ap_equals_the_ap_of_the_cases_repeated():
+    rng = np.random.default_rng(0)
+    images = [random_image(rng, count) for count in (3, 40, 70, 20)]
+    cases = [Matches.between(t, Boxes(f.xyxy, f.classes, rng.random(len(f))), 3) for t, f in images]
+    counts = resamples(4)[:10]
+    for times, found in zip(counts.astype(int), resampled_ap(cases, counts), strict=True):
+        repeated = Matches.pooled([case for case, n in zip(cases, times, strict=True) for _ in range(n)])
+        np.testing.assert_allclose(found, repeated.scores_at(0)["ap50"])
+
+
+def test_a_runner_up_class_counts_for_ap_and_for_nothing_else():
+    place = np.array([[0, 0, 10, 10.0]])
+    truth, found = (
+        Boxes(place, np.array([1]), np.ones(1)),
+        Boxes(place[[0, 0]], np.array([0, 1]), np.array([0.6, 0.3])),
+    )
+    assert len(suppress(found, 0.5)) == 2
+    matches = Matches.between(truth, found, 2)
+    assert matches.scores_at(0.1)["ap50"][1] == 1 and matches.scores_at(0.1)["recall"][1] == 0
+    assert matches.confusion(0.1).tolist() == [[0, 0, 0], [1, 0, 0], [0, 0, 0]]

@@ -130,6 +130,7 @@ def test_the_network_is_the_librarys_unet_plus_plus():
 
 def test_the_published_generator_adds_a_bounded_residual():
     generator, images = Generator(paper("detect").style), torch.rand(1, 3, 64, 64)
-    assert torch.equal(generator(images), images)
+    ways = torch.tensor([[0, 1]])
+    assert torch.equal(generator(images, ways), images)
     torch.nn.init.normal_(generator.last.weight, std=9)
-    assert 0.9 < (generator(images) - images).abs().max() <= 1.0001
+    assert 0.9 < (generator(images, ways) - images).abs().max() <= 1.0001

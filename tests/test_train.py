@@ -2,15 +2,11 @@
 
 import json
 import shutil
-import signal
 import socket
-import subprocess
-import sys
-import time
 
 import pytest
 import torch
-from helpers import TINY, feature, geojson, read_one
+from helpers import BRIEF, TINY, feature, geojson, read_one
 from PIL import Image
 from shapely import box
 
@@ -21,7 +17,6 @@ from fewslide.files import OutputFolder
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide, View
 from fewslide.training import loop
-from fewslide.training.steps import Supervised
 
 
 def weights(result):
@@ -96,7 +91,7 @@ PAPER |= {"prediction.window": 704, "mpp": 3.0, "swarm.tile": 32}
 
 
 @pytest.mark.parametrize("preset", [{"mpp": 2.0, "swarm.tile": 64}, PAPER], ids=["default", "paper"])
-@pytest.mark.parametrize("method", ["supervised", "pseudo-label", "mean-teacher", "swarm"])
+@pytest.mark.parametrize("method", ["auto", "supervised", "pseudo-label", "mean-teacher", "swarm"])
 def test_no_method_reads_a_test_slide_before_its_model_is_final(
     tumour_study, tmp_path, monkeypatch, no_connections, method, preset
 ):
@@ -149,27 +144,6 @@ def test_interrupted_training_gives_the_same_model(request, tmp_path, monkeypatc
     assert weights(fewslide.train(study, tmp_path / "c", seed=1, settings=settings)) != weights(unbroken)
 
 
-def test_a_run_killed_while_training_resumes(tumour_study, tmp_path, monkeypatch):
-    settings = TINY | {"method": "supervised", "training.steps": 40, "mpp": 2.0}
-    script = "import fewslide, fewslide.training.loop as loop; loop.CHECKPOINT_SECONDS = 0\n"
-    # Importing Ultralytics sets OMP_NUM_THREADS for child processes, and results follow the thread count.
-    script += f"import torch; torch.set_num_threads({torch.get_num_threads()})\n"
-    script += f"fewslide.train({str(tumour_study)!r}, {str(tmp_path / 'a')!r}, settings={settings})"
-    process = subprocess.Popen([sys.executable, "-c", script])
-    while process.poll() is None and not list(tmp_path.glob(f"a/stages/*/{loop.CHECKPOINT}")):
-        time.sleep(0.01)
-    process.kill()
-    assert process.wait() == -signal.SIGKILL
-    unbroken, update, steps = (
-        fewslide.train(tumour_study, tmp_path / "b", settings=settings),
-        Supervised.update,
-        [],
-    )
-    monkeypatch.setattr(Supervised, "update", lambda *arguments: steps.append(1) or update(*arguments))
-    assert weights(fewslide.train(tumour_study, tmp_path / "a", settings=settings)) == weights(unbroken)
-    assert 0 < len(steps) < 40
-
-
 def test_a_moved_cohort_is_not_redone_but_an_edited_annotation_is(own_study, tumour_study, tmp_path):
     run, settings = tmp_path / "run", TINY | {"method": "supervised", "validation_share": 0, "mpp": 2.0}
     first = weights(fewslide.train(tumour_study, run, settings=settings))
@@ -220,7 +194,7 @@ def test_names_stay_text_in_the_report(own_study, tmp_path):
         .replace("North", "<script>x</script>")
         .replace(",annotated-solid-2,", ",$\\frac{<b>東$,")
     )
-    result = fewslide.train(own_study, tmp_path / "run", settings=TINY | {"mpp": 2.0, "swarm.tile": 64})
+    result = fewslide.train(own_study, tmp_path / "run", method="swarm", settings=BRIEF)
     page = result.report.read_text()
     assert "&lt;script&gt;x" in page and "<script>" not in page and "frac{&lt;b&gt;東" in page
 
@@ -229,7 +203,7 @@ def test_translation_augments_segmentation(tumour_study, tmp_path):
     settings = TINY | {"method": "supervised", "mpp": 2.0}
     plain = fewslide.train(tumour_study, tmp_path / "a", settings=settings)
     restyled = fewslide.train(tumour_study, tmp_path / "b", settings=settings | {"style.augment": True})
-    assert sum(name.startswith("style") for name in stages(tmp_path / "b")) == 2
+    assert sum(name.startswith("style") for name in stages(tmp_path / "b")) == 1
     assert weights(plain) != weights(restyled)
 
 
@@ -255,7 +229,8 @@ def test_the_detector_learns_and_scores_each_category(detector_run):
             {"method": "pseudo-label", "pseudo.rounds": 2, "network.frozen": True},
             {"model": 3, "labels": 6, "style": 0},
         ),
-        ({"method": "gan-pseudo-label"}, {"model": 2, "labels": 3, "style": 2}),
+        ({"method": "gan-pseudo-label"}, {"model": 2, "labels": 3, "style": 1}),
+        ({"method": "gan", "style.shared": False}, {"model": 1, "labels": 0, "style": 2}),
         ({"method": "gan-pseudo-label", "adapt_sites": ["East"]}, {"model": 2, "labels": 1, "style": 1}),
     ],
 )
@@ -315,7 +290,8 @@ def test_interrupted_yolo_training_resumes(kidney_study, tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize(
     ("study", "method"),
-    [("tumour_study", "swarm"), ("tumour_study", "mean-teacher"), ("kidney_study", "gan-pseudo-label")],
+    [("tumour_study", m) for m in ("auto", "swarm", "mean-teacher")]
+    + [("kidney_study", m) for m in ("auto", "gan-pseudo-label")],
 )
 def test_a_model_trained_on_an_accelerator_scores_alike_on_the_cpu(request, tmp_path, device, study, method):
     if not getattr(torch, device).is_available():

@@ -7,14 +7,33 @@ from fewslide.errors import InputError
 
 if TYPE_CHECKING:
     from fewslide.workflows.check import check
+    from fewslide.workflows.compare import compare
     from fewslide.workflows.demo import demo
     from fewslide.workflows.evaluate import evaluate
+    from fewslide.workflows.explain import explain
     from fewslide.workflows.init import init
+    from fewslide.workflows.merge_reviews import merge_reviews
     from fewslide.workflows.predict import predict
+    from fewslide.workflows.review import review
     from fewslide.workflows.scripts import scripts
+    from fewslide.workflows.shift import shift
     from fewslide.workflows.train import train
 
-__all__ = ["InputError", "check", "demo", "evaluate", "init", "predict", "scripts", "train"]
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "demo",
+    "evaluate",
+    "explain",
+    "init",
+    "merge_reviews",
+    "predict",
+    "review",
+    "scripts",
+    "shift",
+    "train",
+]
 """Each function here is that of the module of its name in `workflows`."""
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -13,8 +13,10 @@ from fewslide.cli.shared import (
     ModelFolder,
     Out,
     Preset,
+    Seed,
+    SlideMpp,
     StudyFile,
-    assignment,
+    overrides,
     working,
 )
 
@@ -38,12 +40,12 @@ def train(
     out: Out,
     method: Method = None,
     preset: Preset = None,
-    seed: Annotated[int | None, typer.Option(help="The seed of every random draw.")] = None,
+    seed: Seed = None,
     assignments: Assignments = None,
 ) -> None:
     """Train a model and write a report. Run it again to resume."""
     with working():
-        settings = dict(map(assignment, assignments or []))
+        settings = overrides(assignments)
         result = fewslide.train(study, out, method=method, preset=preset, seed=seed, settings=settings)
     typer.echo(result)
 
@@ -53,9 +55,7 @@ def predict(
     model: ModelFolder,
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", help="Slides, or folders of slides.")],
     out: Out,
-    slide_mpp: Annotated[
-        float | None, typer.Option(help="The slides' µm/px, overriding their files.")
-    ] = None,
+    slide_mpp: SlideMpp = None,
     confidence: Annotated[float | None, typer.Option(help="A detector's threshold, from 0 to 1.")] = None,
     device: DeviceName = "auto",
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fewslide
-from fewslide.cli.shared import Assignments, Method, Out, Preset, StudyFile, assignment, working
+from fewslide.cli.shared import Assignments, Method, Out, Preset, StudyFile, overrides, working
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ def check(
 ) -> None:
     """List every problem of a study, draw its annotations, and estimate time and disk."""
     with working():
-        settings = dict(map(assignment, assignments or []))
+        settings = overrides(assignments)
         checkup = fewslide.check(study, out, method=method, preset=preset, settings=settings)
     typer.echo(checkup)
 

@@ -1,7 +1,6 @@
 """What the commands have in common."""
 
 import sys
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fewslide.errors import InputError
+from fewslide.study.assignments import assignment
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="RUN/model, from `fewslide train`.")]
@@ -23,20 +23,15 @@ Method = Annotated[
     ),
 ]
 Preset = Annotated[str | None, typer.Option(help="default or paper.")]
+Seed = Annotated[int | None, typer.Option(help="The seed of every random draw.")]
+SlideMpp = Annotated[float | None, typer.Option(help="The µm/px of the slides, overriding their files.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in swarm.k=7.")
 ]
 
 
-def assignment(text: str) -> tuple[str, Any]:
-    """A value is read as TOML where it can be, and else is text."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not key or not equals:
-        raise InputError(f"--set takes KEY=VALUE, as in --set swarm.k=7, but got {text!r}.")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+def overrides(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(map(assignment, assignments or []))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One tiled predictor for every task. Memory holds a few windows, however large the slide."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -27,14 +28,22 @@ class Predictor:
 
     @torch.inference_mode()
     def predict(
-        self, slide: Slide, wanted: Raster, confidence: float | None = None, max_windows: int = 0
+        self,
+        slide: Slide,
+        wanted: Raster,
+        confidence: float | None = None,
+        max_windows: int = 0,
+        only: Sequence[Window] | None = None,
     ) -> Labels:
-        """Labels for the `wanted` part of a slide or, with `max_windows`, for a sample of that part."""
+        """Labels for the `wanted` part of a slide or, with `max_windows`, for a sample of that part.
+
+        `only` are windows of the model's grid, in reading order, to which the work is confined.
+        """
         card, device = self.card, self._device
         stitcher = self.task.stitcher(card, slide, wanted)
         for scale in card.scales:
             view = slide.at(card.mpp * scale)
-            windows = cover(view.size, card.window, card.overlap)
+            windows = only or cover(view.size, card.window, card.overlap)
             windows = [window for window in windows if wanted.touches(window.level0(view.scale))]
             if 0 < max_windows < len(windows):
                 chosen = np.random.default_rng(int(slide.key, 16)).choice(

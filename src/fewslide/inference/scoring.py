@@ -8,12 +8,12 @@ import numpy as np
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
-from fewslide.metrics.bootstrap import interval, mean_of_defined
+from fewslide.metrics.bootstrap import interval, mean_of_defined, means_of_defined, resamples
 from fewslide.models.bundle import Card
 from fewslide.progress import track
 from fewslide.study.table import UNKNOWN, Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample, Tally
+from fewslide.tasks.base import Sample, Tally, Task
 
 
 @dataclass(frozen=True)
@@ -58,37 +58,46 @@ def summarise(judged: Sequence[Judged], card: Card, sources: Sequence[Row]) -> d
     }
     summary = _scores(judged, card) | task.details(task.pool([item.tally for item in judged]), card)
     for name, key in groupings.items():
-        summary[name] = {label: _scores(group, card) for label, group in _grouped(judged, key).items()}
+        summary[name] = {label: _scores(group, card) for label, group in grouped(judged, key).items()}
     return summary
 
 
-def _grouped(judged: Iterable[Judged], key: Callable[[Row], str]) -> dict[str, list[Judged]]:
+def grouped(judged: Iterable[Judged], key: Callable[[Row], str]) -> dict[str, list[Judged]]:
     groups: dict[str, list[Judged]] = {}
     for item in judged:
         groups.setdefault(key(item.sample.row), []).append(item)
     return dict(sorted(groups.items()))
 
 
-def _scores(judged: Sequence[Judged], card: Card) -> dict[str, Any]:
-    task = TASKS[card.task]
-    cases = [
-        task.pool([item.tally for item in group]) for group in _grouped(judged, lambda row: row.case).values()
+def case_tallies(judged: Iterable[Judged], task: Task) -> list[Tally]:
+    """One tally for each case, in the order of their names."""
+    return [
+        task.pool([item.tally for item in group]) for group in grouped(judged, lambda row: row.case).values()
     ]
 
-    def main_scores(tallies: list[Tally]) -> np.ndarray:
-        by_class = task.scores(task.pool(tallies), card)[task.score]
-        return np.append(by_class, mean_of_defined(by_class))
 
-    scores, bounds = task.scores(task.pool(cases), card), interval(cases, main_scores)
+def main_scores(judged: Iterable[Judged], task: Task) -> np.ndarray:
+    """(C,): the task's main score, over all the slides."""
+    return task.resampled([task.pool([item.tally for item in judged])], np.ones((1, 1)))[0]
+
+
+def _scores(judged: Sequence[Judged], card: Card) -> dict[str, Any]:
+    task = TASKS[card.task]
+    cases = case_tallies(judged, task)
+    scores, drawn = task.scores(task.pool(cases), card), task.resampled(cases, resamples(len(cases)))
     classes = {
-        name: {score: _plain(values[index]) for score, values in scores.items()}
-        | {"interval": _plain(bounds[index])}
+        name: {score: rounded(values[index]) for score, values in scores.items()}
+        | {"interval": rounded(interval(drawn[:, index]))}
         for index, name in enumerate(card.classes)
     }
-    mean = mean_of_defined(scores[task.score])
+    mean, bounds = mean_of_defined(scores[task.score]), interval(means_of_defined(drawn))
     counts = {"cases": len(cases), "slides": len(judged)}
-    return counts | {"mean": _plain(mean), "interval": _plain(bounds[-1]), "classes": classes}
+    return counts | {"mean": rounded(mean), "interval": rounded(bounds), "classes": classes}
 
 
-def _plain(value: Any) -> Any:
-    return None if np.isnan(value).any() else np.round(value, 5).tolist()
+def rounded(value: Any) -> Any:
+    """A number or an array as JSON holds it, with None for NaN."""
+    if value is None:
+        return None
+    numbers = np.round(np.asarray(value, float), 5)
+    return np.where(np.isnan(numbers), None, numbers.astype(object)).tolist()  # type: ignore[call-overload]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fewslide.methods.auto.recipe import auto
 from fewslide.methods.baselines import mean_teacher, pseudo_label, supervised
 from fewslide.methods.style import fit_translators, gan, gan_pseudo_label
 from fewslide.methods.swarm import swarm
@@ -9,6 +10,7 @@ from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
 
 RECIPES: dict[str, Callable[[Run], Fitted]] = {
+    "auto": auto,
     "supervised": supervised,
     "pseudo-label": pseudo_label,
     "mean-teacher": mean_teacher,

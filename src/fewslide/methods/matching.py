@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from fewslide.files import digest
 from fewslide.study.settings import Swarm
 from fewslide.study.table import Row
 
@@ -29,6 +30,7 @@ class Matching:
     """For each unannotated case, its similarity to each expert. Empty if it has no signature."""
     tiles: dict[str, int]
     settings: Swarm
+    seed: int
 
     @classmethod
     def of(
@@ -37,6 +39,7 @@ class Matching:
         unannotated: Mapping[str, np.ndarray],
         trained: Collection[str | None],
         settings: Swarm,
+        seed: int = 0,
     ) -> "Matching":
         experts = [case for case, signature in annotated.items() if case in trained and len(signature)]
 
@@ -50,6 +53,7 @@ class Matching:
             similarities={case: to_experts(signature) for case, signature in unannotated.items()},
             tiles={case: len(signature) for case, signature in unannotated.items()},
             settings=settings,
+            seed=seed,
         )
 
     def expert_for(self, case: str) -> str | None:
@@ -57,6 +61,8 @@ class Matching:
         values, floor = self.similarities[case], self.settings.min_similarity
         if not values or (floor is not None and max(values) < floor):
             return None
+        if self.settings.matching == "random":
+            return self.experts[int(digest([self.seed, case]), 16) % len(values)]
         return self.experts[int(np.argmax(values))]
 
     def route(self, case: str) -> str:

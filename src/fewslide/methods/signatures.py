@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from fewslide.annotations.reading import plain
 from fewslide.files import digest
 from fewslide.models.bundle import class_colours
 from fewslide.models.encoders import Encoder
-from fewslide.models.networks import Embedder
+from fewslide.models.features import Embedder, frozen
 from fewslide.progress import track
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
@@ -25,10 +25,6 @@ from fewslide.tasks.base import Sample, value_shares
 
 FINDER_CLASSES = ["tumour", "other tissue", "background"]
 _BATCH = 16
-
-
-def signature_encoder(run: Run) -> Encoder:
-    return Encoder.find(run.settings.encoder, run.settings.network.pretrained, run.study.folder)
 
 
 def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
@@ -43,13 +39,7 @@ def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
 def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: int) -> dict[str, np.ndarray]:
     """The (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
     settings, device = run.settings.swarm, run.device
-
-    @cache
-    def embedder() -> Embedder:
-        torch.manual_seed(0)
-        module = Embedder(encoder.spec)
-        encoder.load_into(module.encoder)
-        return device.place(module).eval()
+    embedder = frozen(Embedder, encoder, device)
 
     @torch.inference_mode()
     def encode(sample: Sample, folder: Path) -> None:
@@ -67,7 +57,7 @@ def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: in
         np.save(folder / "vectors.npy", np.concatenate(vectors) if vectors else np.zeros((0, 0)))
 
     shared = settings.model_dump(include={"tile", "tumour_share", "max_tiles"})
-    shared |= {"encoder": encoder.identity(), "mpp": run.settings.mpp, "tumour": tumour}
+    shared |= {"encoder": encoder.identity, "mpp": run.settings.mpp, "tumour": tumour}
     files: dict[str, list[Path]] = {}
     for sample in track(samples, "Encoding tumour tiles"):
         stage = run.stages.run("vectors", shared | {"sample": sample.key}, partial(encode, sample))

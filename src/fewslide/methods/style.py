@@ -1,7 +1,7 @@
 """Domain adaptation with residual CycleGANs (Matsui et al., npj Digit Med 8, 778, 2025)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from fewslide.errors import InputError
 from fewslide.files import digest
 from fewslide.methods.baselines import self_train
-from fewslide.models.device import Device
-from fewslide.models.translators import Generator
+from fewslide.models.device import Device, on_cpu
+from fewslide.models.translators import Generator, for_sites
 from fewslide.runs.fitting import CHECKS, Fitted, save_history
 from fewslide.runs.run import Run
 from fewslide.study.settings import Training
@@ -41,20 +41,21 @@ def gan_pseudo_label(run: Run) -> Fitted:
 @dataclass(frozen=True, eq=False)
 class Translators:
     key: str
-    generators: dict[tuple[str, str], nn.Module]
-    """By source site and target site."""
+    generators: dict[tuple[str, str], tuple[nn.Module, Tensor]]
+    """By source site and target site: the generator, and its numbers for the two."""
     device: Device
 
     def targets(self, site: str) -> list[str]:
         return [target for source, target in self.generators if source == site]
 
     def translate(self, images: Tensor, source: str, target: str) -> Tensor:
-        return translate(self.generators[source, target], images, self.device)
+        generator, way = self.generators[source, target]
+        return translate(generator, images, way.expand(len(images), 2), self.device)
 
 
 def fit_translators(run: Run) -> Translators:
-    """One CycleGAN for each pair of an annotated site and another site."""
-    rows = [sample.row for sample in run.annotated] + run.unannotated
+    """From each annotated site to each other site: one CycleGAN for all, or one for each pair."""
+    rows, style = [sample.row for sample in run.annotated] + run.unannotated, run.settings.style
     sources = sorted({sample.row.site for sample in run.annotated})
     targets = sorted(
         {row.site for row in rows} if run.settings.adapt_sites is None else run.settings.adapt_sites
@@ -68,25 +69,32 @@ def fit_translators(run: Run) -> Translators:
         return [run.tissue(row) for row in slides[:MAX_SLIDES]]
 
     generators, keys = {}, []
-    shared = run.settings.model_dump(include={"style": True, "seed": True, "mpp": True})
-    for pair in sorted({(min(pair), max(pair)) for pair in wanted}):
-        tissue = [tissue_of(site) for site in pair]
-        inputs = shared | {"slides": [[sample.key for sample in samples] for samples in tissue]}
-        stage = run.stages.run("style", inputs, partial(_fit_pair, run, pair, tissue))
-        both = nn.ModuleList(Generator(run.settings.style) for _ in pair)
-        both.load_state_dict(load_file(stage.folder / "generators.safetensors"))
-        for direction, generator in zip((pair, pair[::-1]), run.device.place(both).eval(), strict=True):
-            if direction in wanted:
-                generators[direction] = generator
-                keys.append([*direction, stage.key])
+    pairs = sorted({(min(pair), max(pair)) for pair in wanted})
+    for together in [pairs] if style.shared else [[pair] for pair in pairs]:
+        sites = sorted({site for pair in together for site in pair})
+        tissue = {site: tissue_of(site) for site in sites}
+        numbered = [(sites.index(first), sites.index(second)) for first, second in together]
+        inputs = run.settings.model_dump(include={"style", "seed", "mpp"}) | {"pairs": numbered}
+        inputs["slides"] = [[sample.key for sample in samples] for samples in tissue.values()]
+        stage = run.stages.run("style", inputs, partial(_fit, run, tissue, numbered))
+        generator = for_sites(Generator, style, len(sites))
+        generator.load_state_dict(load_file(stage.folder / "generators.safetensors"))
+        run.device.place(generator).eval()
+        for source, target in wanted:
+            if {source, target} <= set(sites):
+                way = torch.tensor([sites.index(source), sites.index(target)], device=run.device.name)
+                generators[source, target] = generator, way
+                keys.append([source, target, stage.key])
     return Translators(digest(keys), generators, run.device)
 
 
-def _fit_pair(run: Run, pair: tuple[str, str], tissue: Sequence[Sequence[Sample]], folder: Path) -> None:
+def _fit(
+    run: Run, tissue: Mapping[str, Sequence[Sample]], pairs: Sequence[tuple[int, int]], folder: Path
+) -> None:
     style, seed = run.settings.style, run.settings.seed
     tiling = Training(tile=style.tile, zoom_jitter=0.0)
     samplers = []
-    for site, samples in zip(pair, tissue, strict=True):
+    for site, samples in tissue.items():
         tiles = TileSet.of(samples, run.task, run.settings.mpp, len(run.settings.classes), tiling)
         if not len(tiles):
             raise InputError(
@@ -94,14 +102,14 @@ def _fit_pair(run: Run, pair: tuple[str, str], tissue: Sequence[Sequence[Sample]
             )
         samplers.append(Sampler(tiles, tiles.census[:, -1] ** 2, tiling, seed))
     epoch = math.ceil(max(len(sampler.tiles) for sampler in samplers) / style.batch)
-    steps = style.steps or style.epochs * epoch
+    steps = (style.steps or style.epochs * epoch) * min(len(pairs), style.max_lengths)
     rate: Callable[[int], float] = lambda _: style.learning_rate  # noqa: E731
     if style.schedule == "cosine":
         rate = cosine(style.learning_rate, steps)
     schedule = Schedule(steps, math.ceil(steps / CHECKS) if style.steps else epoch, rate, True, PATIENCE)
 
     torch.manual_seed(seed)
-    step = CycleGan((samplers[0], samplers[1]), style, run.device)
-    save_history(train(step, schedule, seed, folder, f"Style of {pair[0]} and {pair[1]}"), folder)
-    state = {key: value.cpu().contiguous() for key, value in step.generators.state_dict().items()}
-    save_file(state, folder / "generators.safetensors")
+    step = CycleGan(samplers, pairs, style, run.device)
+    name = " and ".join(tissue) if len(tissue) == 2 else f"{len(tissue)} sites"
+    save_history(train(step, schedule, seed, folder, f"Styles of {name}"), folder)
+    save_file(on_cpu(step.generator.state_dict()), folder / "generators.safetensors")

@@ -5,7 +5,7 @@ import numpy as np
 from fewslide.methods.baselines import supervised
 from fewslide.methods.fusion import Fused
 from fewslide.methods.matching import Matching
-from fewslide.methods.signatures import find_tumour, signature_encoder, signatures
+from fewslide.methods.signatures import find_tumour, signatures
 from fewslide.runs.cohort import amounts, by_case
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run, Teacher
@@ -17,12 +17,12 @@ EXPERT_RATE_SHARE = 0.15
 
 def swarm(run: Run) -> Fitted:
     """Label each unannotated case with the expert of its most similar annotated case."""
-    encoder = signature_encoder(run)  # First, so that a gated encoder is refused before any long work.
+    encoder = run.frozen_encoder  # First, so that a gated encoder is refused before any long work.
     generalist = supervised(run)
     experts = fit_experts(run, generalist)
     annotated = signatures(run, encoder, run.annotated + run.validation, run.settings.expert_indices[0])
     unannotated = signatures(run, encoder, find_tumour(run, generalist), tumour=0)
-    matching = Matching.of(annotated, unannotated, experts.keys(), run.settings.swarm)
+    matching = Matching.of(annotated, unannotated, experts.keys(), run.settings.swarm, run.settings.seed)
     run.findings["swarm"] = matching.describe(run.study.rows)
     teachers = [(row, experts.get(matching.expert_for(row.case), generalist)) for row in run.unannotated]
     return run.fit_student("Final model", run.label(teachers), generalist)

@@ -1,28 +1,33 @@
 """Intervals from resampling cases. Tiles or objects of one patient are not independent."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
 import numpy as np
 
-T = TypeVar("T")
 DRAWS = 1000
 MIN_CASES = 3
 
 
-def interval(
-    cases: Sequence[T], statistic: Callable[[list[T]], np.ndarray], draws: int = DRAWS
-) -> np.ndarray:
-    """(K, 2): the 95% percentile interval of each of K statistics. NaN with too few cases."""
-    bounds = np.full((len(statistic(list(cases))), 2), np.nan)
-    if len(cases) >= MIN_CASES:
-        picks = np.random.default_rng(0).integers(len(cases), size=(draws, len(cases)))
-        values = np.array([statistic([cases[index] for index in pick]) for pick in picks])
-        defined = ~np.isnan(values).all(axis=0)
-        bounds[defined] = np.nanpercentile(values[:, defined], [2.5, 97.5], axis=0).T
-    return bounds
+def resamples(cases: int) -> np.ndarray:
+    """(DRAWS, cases): how often each case stands in each draw. No draws are made from too few cases.
+
+    The draws depend on the number of cases alone, so those of two models on the same cases are paired.
+    """
+    if cases < MIN_CASES:
+        return np.zeros((0, cases))
+    picks = np.random.default_rng(0).integers(cases, size=(DRAWS, cases))
+    return np.array([np.bincount(pick, minlength=cases) for pick in picks], float)
+
+
+def interval(values: np.ndarray) -> list[float] | None:
+    """The 95% percentile interval of a statistic's values over the draws in which it is defined."""
+    defined = values[~np.isnan(values)]
+    return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
+
+
+def means_of_defined(values: np.ndarray) -> np.ndarray:
+    """Along the last axis. NaN where no value is defined."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1)
 
 
 def mean_of_defined(values: np.ndarray) -> float:
-    defined = values[~np.isnan(values)]
-    return float(defined.mean()) if len(defined) else float("nan")
+    return float(means_of_defined(values))

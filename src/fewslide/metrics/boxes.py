@@ -28,19 +28,41 @@ def most_confident_first(boxes: Boxes) -> Boxes:
     return boxes[np.argsort(-boxes.scores, kind="stable")]
 
 
+def objects_of(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
+    """Rows with the very same box are one object, with its runner-up classes.
+
+    Gives the row of each object's most confident class, and the object of each row.
+    """
+    order = np.argsort(-boxes.scores, kind="stable")
+    corners = np.ascontiguousarray(boxes.xyxy[order], float).view("V32").ravel()
+    _, first, inverse = np.unique(corners, return_index=True, return_inverse=True)
+    by_score = np.argsort(first)
+    owners = np.empty(len(boxes), int)
+    owners[order] = np.argsort(by_score)[inverse]
+    return order[first[by_score]], owners
+
+
+def first_choices(boxes: Boxes) -> Boxes:
+    """One row for each object, the most confident first."""
+    return boxes[objects_of(boxes)[0]]
+
+
 def suppress(boxes: Boxes, iou: float) -> Boxes:
-    """Non-maximum suppression across classes, so that each object is left with one box and one class."""
+    """Non-maximum suppression across classes, so that each object is left with one box."""
     boxes = most_confident_first(boxes)
-    i, j, shared = overlapping(boxes, boxes)
+    first, owners = objects_of(boxes)
+    i, j, shared = overlapping(boxes[first], boxes[first])
     rivals = (i < j) & (shared > iou)
-    kept = np.ones(len(boxes), bool)
+    kept = np.ones(len(first), bool)
     for stronger, weaker in sorted(zip(i[rivals].tolist(), j[rivals].tolist(), strict=True)):
         if kept[stronger]:
             kept[weaker] = False
-    return boxes[kept]
+    # Two windows may give one object the very same box and class.
+    _, once = np.unique(owners * 256 + boxes.classes, return_index=True)
+    return boxes[np.sort(once[kept[owners[once]]])]
 
 
-def _claim(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
+def claim(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
     """For each found box, most confident first, the index of the true box that it takes, or -1."""
     i, j, shared = overlapping(found, truth)
     possible = (shared >= MATCH_IOU) & ((found.classes[i] == truth.classes[j]) | (not same_class))
@@ -52,6 +74,12 @@ def _claim(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
     return claimed
 
 
+def _curve(hits: np.ndarray, found: np.ndarray, truth: float) -> np.ndarray:
+    """The best precision at each of RECALLS or above, from running counts taken at each hit."""
+    best = np.maximum.accumulate((hits / np.maximum(found, 1))[::-1])[::-1]
+    return np.append(best, 0)[np.searchsorted(hits / truth, RECALLS)]
+
+
 @dataclass(frozen=True)
 class Matches:
     """Found boxes judged against the truth. Those of several slides are pooled by joining them."""
@@ -60,43 +88,44 @@ class Matches:
     classes: np.ndarray
     hit: np.ndarray
     """Whether the box took a true box of its own class."""
+    chosen: np.ndarray
+    """Whether it is its object's first choice. All but AP count those boxes alone."""
+    chosen_hit: np.ndarray
     covers: np.ndarray
-    """The class of the true box that it takes when classes are disregarded, or -1."""
+    """The class of the true box that a chosen box takes when classes are disregarded, or -1."""
     truth: np.ndarray
     """The number of true boxes in each class."""
 
     @classmethod
     def between(cls, truth: Boxes, found: Boxes, classes: int) -> "Matches":
         found = most_confident_first(found)
-        covers = np.append(truth.classes, -1)[_claim(found, truth, same_class=False)]
-        hit = _claim(found, truth, same_class=True) >= 0
-        return cls(found.scores, found.classes, hit, covers, np.bincount(truth.classes, minlength=classes))
+        first = objects_of(found)[0]
+        (chosen, chosen_hit), covers = np.zeros((2, len(found)), bool), np.full(len(found), -1)
+        chosen[first], chosen_hit[first] = True, claim(found[first], truth, same_class=True) >= 0
+        covers[first] = np.append(truth.classes, -1)[claim(found[first], truth, same_class=False)]
+        hit, counts = claim(found, truth, same_class=True) >= 0, np.bincount(truth.classes, minlength=classes)
+        return cls(found.scores, found.classes, hit, chosen, chosen_hit, covers, counts)
 
     @classmethod
     def pooled(cls, parts: Sequence["Matches"]) -> "Matches":
-        names = ("scores", "classes", "hit", "covers")
-        scores, classes, hit, covers = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in names
-        )
-        order = np.argsort(-scores, kind="stable")
-        truth = np.sum([part.truth for part in parts], axis=0)
-        return cls(scores[order], classes[order], hit[order], covers[order], truth)
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        truth = np.sum(columns.pop("truth"), axis=0)
+        order = np.argsort(-np.concatenate(columns["scores"]), kind="stable")
+        return cls(truth=truth, **{name: np.concatenate(column)[order] for name, column in columns.items()})
 
     def precision_curves(self) -> np.ndarray:
         """(C, 101): the best precision at each of RECALLS or above. NaN for a class that the truth lacks."""
         curves = np.full((len(self.truth), len(RECALLS)), np.nan)
         for index in np.flatnonzero(self.truth):
             ranks = np.flatnonzero(self.hit[self.classes == index]) + 1
-            hits = np.arange(1, len(ranks) + 1)
-            best = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
-            curves[index] = np.append(best, 0)[np.searchsorted(hits / self.truth[index], RECALLS)]
+            curves[index] = _curve(np.arange(1, len(ranks) + 1), ranks, self.truth[index])
         return curves
 
     def scores_at(self, confidence: float) -> dict[str, np.ndarray]:
         """By class: AP50 over all boxes, and recall and precision of those with `confidence` or more."""
-        kept = self.scores >= confidence
+        kept = self.chosen & (self.scores >= confidence)
         hits, found = (
-            np.bincount(self.classes[k], minlength=len(self.truth)) for k in (kept & self.hit, kept)
+            np.bincount(self.classes[k], minlength=len(self.truth)) for k in (kept & self.chosen_hit, kept)
         )
         with np.errstate(invalid="ignore"):
             ap50 = self.precision_curves().mean(axis=1)
@@ -104,7 +133,7 @@ class Matches:
 
     def confusion(self, confidence: float) -> np.ndarray:
         """(C + 1, C + 1), truth by row. The last row holds false finds, and the last column misses."""
-        kept, classes = self.scores >= confidence, len(self.truth)
+        kept, classes = self.chosen & (self.scores >= confidence), len(self.truth)
         matrix = np.zeros((classes + 1, classes + 1), np.int64)
         np.add.at(matrix, (self.covers[kept], self.classes[kept]), 1)
         matrix[:classes, classes] = self.truth - matrix[:classes].sum(axis=1)
@@ -112,8 +141,31 @@ class Matches:
 
     def best_confidence(self) -> float | None:
         """The threshold with the highest F1, midway between two boxes. None if nothing true was found."""
-        if not self.hit.any():
+        hit, scores = self.chosen_hit[self.chosen], self.scores[self.chosen]
+        if not hit.any():
             return None
-        f1 = 2 * np.cumsum(self.hit) / (np.arange(1, len(self.hit) + 1) + self.truth.sum())
-        last = int(f1.argmax())
-        return float(np.append(self.scores, 0)[last : last + 2].mean())
+        last = int((np.cumsum(hit) / (np.arange(1, len(hit) + 1) + self.truth.sum())).argmax())
+        return float(np.append(scores, 0)[last : last + 2].mean())
+
+
+def resampled_ap(cases: Sequence[Matches], counts: np.ndarray) -> np.ndarray:
+    """(D, C): the AP50 of each class, with the cases pooled as often as a row of (D, cases) `counts` says."""
+    owners = np.repeat(np.arange(len(cases)), [len(case.scores) for case in cases])
+    scores, classes, hit = (
+        np.concatenate([getattr(c, k) for c in cases]) for k in ("scores", "classes", "hit")
+    )
+    order, truth = np.argsort(-scores, kind="stable"), counts @ np.array([case.truth for case in cases])
+    found = np.full(truth.shape, np.nan)
+    for index in range(truth.shape[1]):
+        own = order[classes[order] == index]
+        # Boxes count towards the first hit at or after them, so a draw costs as little as there are hits.
+        hits = int(hit[own].sum())
+        boxes = np.zeros((hits + 1, len(cases)))
+        np.add.at(boxes, (np.cumsum(hit[own]) - hit[own], owners[own]), 1)
+        running, hit_owners = boxes[:hits].cumsum(axis=0), owners[own[hit[own]]]
+        for draw in np.flatnonzero(truth[:, index]):
+            times = counts[draw]
+            found[draw, index] = _curve(
+                times[hit_owners].cumsum(), running @ times, truth[draw, index]
+            ).mean()
+    return found

@@ -13,8 +13,8 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndar
 
 
 def overlap_scores(matrix: np.ndarray) -> dict[str, np.ndarray]:
-    """Scores by class. Dice and recall are NaN for a class that the truth lacks."""
-    hits, true, predicted = np.diag(matrix), matrix.sum(axis=1), matrix[:, :-1].sum(axis=0)
+    """Scores by class, of one matrix or a stack. Dice and recall are NaN for a class that the truth lacks."""
+    hits, true, predicted = matrix.diagonal(0, -2, -1), matrix.sum(axis=-1), matrix[..., :-1].sum(axis=-2)
     with np.errstate(invalid="ignore"):
         dice = np.where(true > 0, 2 * hits / (true + predicted), np.nan)
         return {"dice": dice, "recall": hits / true, "precision": hits / predicted}

@@ -10,11 +10,15 @@ from safetensors.torch import load_file, save
 
 from fewslide.errors import InputError, located
 from fewslide.files import read_json, write_json
+from fewslide.models.device import on_cpu
 from fewslide.models.encoders import EncoderSpec
+from fewslide.models.features import PatchFeatures
 from fewslide.models.networks import LightDetector, LightSegmenter, Network, UnetPlusPlus
+from fewslide.models.second_opinion import OpinionSpec, WithSecondOpinion
 from fewslide.study.settings import Architecture, TaskName
 
-FORMAT = 1
+FORMATS = (1, 2)
+"""A model has format 2 only if it holds a second opinion, so that earlier releases open all others."""
 CARD, WEIGHTS = "model.json", "weights.safetensors"
 Colour = tuple[int, int, int]
 
@@ -22,7 +26,7 @@ Colour = tuple[int, int, int]
 class Card(BaseModel):
     """Holds no slide names, case ids or paths, so a model can be shared."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     task: TaskName
     classes: list[str]
     colours: list[Colour]
@@ -38,6 +42,7 @@ class Card(BaseModel):
     confidence: float = 0.25
     """A detector's operating threshold."""
     rare_classes: list[str] = []
+    second_opinion: OpinionSpec | None = None
 
 
 @dataclass
@@ -54,12 +59,15 @@ class Model:
             return cls(card, YoloDetector(card.architecture, len(card.classes)))
         if card.architecture == "unet++":
             return cls(card, UnetPlusPlus(card.encoder, len(card.classes)))
-        light = LightSegmenter if card.task == "segment" else LightDetector
-        return cls(card, light(card.encoder, len(card.classes), card.max_stride))
+        if card.task == "segment":
+            return cls(card, LightSegmenter(card.encoder, len(card.classes), card.max_stride))
+        detector = LightDetector(card.encoder, len(card.classes), card.max_stride)
+        if spec := card.second_opinion:
+            return cls(card, WithSecondOpinion(detector, PatchFeatures(spec.encoder), spec))
+        return cls(card, detector)
 
     def save(self, folder: Path) -> None:
-        state = {key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}
-        (folder / WEIGHTS).write_bytes(save(state))
+        (folder / WEIGHTS).write_bytes(save(on_cpu(self.network.state_dict())))
         write_json(folder / CARD, self.card.model_dump())
 
     @classmethod
@@ -87,7 +95,7 @@ def model_folder(folder: Path) -> Path:
 def read_card(folder: Path) -> Card:
     with located(folder / CARD):
         stored = read_json(folder / CARD)
-        if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
+        if isinstance(stored, dict) and stored.get("format", 1) not in FORMATS:
             raise InputError(f"the model has format {stored['format']}. Upgrade fewslide to open it.")
         try:
             return Card.model_validate(stored)

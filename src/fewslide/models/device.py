@@ -50,6 +50,14 @@ class Device:
         return torch.autocast(self.name if self.bf16 else "cpu", torch.bfloat16, enabled=self.bf16)
 
 
+def on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A copy that safetensors can save."""
+    return {
+        key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for key, value in state.items()
+    }
+
+
 def _keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it maps each activation anew, with a fault a page."""
     if platform.libc_ver()[0] == "glibc":

@@ -1,6 +1,7 @@
 """Pretrained encoders: the named ones, any timm model, or a local folder."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,7 @@ class Encoder:
         )
         return cls(spec, _download(config.hf_hub_id, gated=False) if pretrained else None)
 
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """What results depend on, for the key of a stage."""
         return {

@@ -11,6 +11,10 @@ from fewslide.errors import InputError
 from fewslide.models.encoders import EncoderSpec, build_encoder
 
 SIDE_MULTIPLE = 32
+RUNNERS_UP_BELOW = 0.05
+"""Asked for this confidence or less, as for AP, a detector gives a box for each class that it may have."""
+Objects = tuple[Tensor, Tensor, Tensor]
+"""Of one image: (N, 4) boxes, how sure a detector is that each is an object, and (N, C) class shares."""
 
 
 class Normalise(nn.Module):
@@ -30,6 +34,11 @@ class Network(nn.Module):
     """What the training loop and the tiled predictor need of a network."""
 
     encoder: Any
+
+    @property
+    def backbone(self) -> nn.Module:
+        """The part whose output, or the last of whose outputs, is the deepest map."""
+        return self.encoder
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         """For each image, (C, H, W) class scores or (N, 6) boxes of `confidence` or more.
@@ -154,22 +163,23 @@ class LightDetector(Light):
         centres = cells + maps[..., 1:3] * halves
         return maps[..., 0], torch.cat([centres - halves, centres + halves], dim=-1), maps[..., 5:]
 
-    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
         centre, boxes, logits = self(images)
-        share, classes = logits.softmax(-1).max(-1)
-        scores = centre.sigmoid() * share
-        peaks = (centre == functional.max_pool2d(centre, 3, 1, 1)) & (scores >= confidence)
-        table = torch.cat([boxes, scores[..., None], classes[..., None]], dim=-1)
-        return [rows[found] for rows, found in zip(table, peaks, strict=True)]
+        peaks = (centre == functional.max_pool2d(centre, 3, 1, 1)) & (centre.sigmoid() >= confidence)
+        return [
+            (boxes[n][found], centre[n][found].sigmoid(), logits[n][found].softmax(-1))
+            for n, found in enumerate(peaks)
+        ]
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return [box_rows(*found, confidence) for found in self.objects(images, confidence)]
 
 
-class Embedder(nn.Module):
-    """A frozen encoder as a map from images to (B, D) vectors."""
-
-    def __init__(self, spec: EncoderSpec) -> None:
-        super().__init__()
-        self.normalise = Normalise(spec)
-        self.encoder = build_encoder(spec, num_classes=0)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(self.normalise(images)).float()
+def box_rows(boxes: Tensor, sure: Tensor, shares: Tensor, confidence: float) -> Tensor:
+    """Objects as the rows that `Network.infer` gives."""
+    scores = sure[:, None] * shares
+    wanted = scores >= confidence
+    if confidence > RUNNERS_UP_BELOW:
+        wanted &= functional.one_hot(shares.argmax(1), shares.shape[1]).bool()
+    index, classes = wanted.nonzero().T
+    return torch.column_stack([boxes[index], scores[index, classes], classes])

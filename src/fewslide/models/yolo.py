@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewslide.errors import InputError
 from fewslide.models.networks import Network
@@ -28,6 +28,10 @@ class YoloDetector(Network):
     def __init__(self, architecture: str, classes: int) -> None:
         super().__init__()
         self.yolo = DetectionModel(f"{architecture}.yaml", nc=classes, verbose=False)
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.yolo.model[9]
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         with torch.autocast(images.device.type, enabled=False):  # bf16 would round the boxes' coordinates.

@@ -1,17 +1,14 @@
 """check.html: a study's problems, counts and annotations, in one file that opens offline."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
-import jinja2
 import numpy as np
-from PIL import Image
 
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import Colour
+from fewslide.report.html import counted, filled, jpeg
 from fewslide.slides.likeness import glance
 from fewslide.slides.rasters import UNLABELLED, Area
 from fewslide.slides.slide import Slide
@@ -20,10 +17,6 @@ LARGEST_SIDE = 512
 TOTAL_PIXELS = 24_000_000
 """Of all thumbnails together, which keeps the page under 20 MB."""
 TISSUE_COLOUR, SEARCHED_COLOUR = (40, 40, 40), (0, 160, 255)
-
-_pages = jinja2.Environment(
-    loader=jinja2.PackageLoader("fewslide.report"), autoescape=True, undefined=jinja2.StrictUndefined
-)
 
 
 def thumbnail_side(count: int) -> int:
@@ -47,9 +40,7 @@ def thumbnail(
         corners = (labels.boxes.xyxy / look.scale).round().astype(int).tolist()
         for (left, top, right, bottom), index in zip(corners, labels.boxes.classes, strict=True):
             cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 1 + (side > 256))
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return jpeg(picture, 70)
 
 
 def _outline(picture: np.ndarray, inside: np.ndarray, colour: Colour) -> None:
@@ -58,4 +49,6 @@ def _outline(picture: np.ndarray, inside: np.ndarray, colour: Colour) -> None:
 
 
 def render_checkup(contents: Mapping[str, Any]) -> str:
-    return _pages.get_template("check.html").render(contents)
+    problems = len(contents["problems"])
+    headline = f"{counted(problems, 'problem')} to mend." if problems else "The study is ready to train."
+    return filled("check.html", headline=headline, **contents)

@@ -1,48 +1,18 @@
-"""The report's figures, as SVG whose text the browser sets."""
+"""The figures of a model's report."""
 
-import io
-import warnings
-from collections.abc import Callable, Mapping
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Mapping
+from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from fewslide.models.bundle import Card
+from fewslide.report.drawing import BLUE, GREY, ORANGE, as_svg, legend, palette, short
 
-P = ParamSpec("P")
-_STYLE: Any = {
-    "text.parse_math": False,  # Users' names stay text.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "fewslide",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
-}
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#777777"
 _NAMED_ROWS = 120
 
 
-def _as_svg(draw: Callable[P, Figure]) -> Callable[P, bytes]:
-    @wraps(draw)
-    def render(*args: P.args, **kwargs: P.kwargs) -> bytes:
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            draw(*args, **kwargs).savefig(buffer, format="svg", metadata={"Date": None}, bbox_inches="tight")
-        return buffer.getvalue()
-
-    return render
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 28 else "…" + name[-27:]
-
-
-@_as_svg
+@as_svg
 def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> Figure:
     """A panel for each model, but one for all experts."""
     panels: dict[str, list[Mapping[str, Any]]] = {}
@@ -57,19 +27,19 @@ def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> F
             spans = np.array_split(
                 np.column_stack([history["steps"], history["losses"]]), min(len(history["steps"]), 30)
             )
-            top.plot(*np.transpose([span.mean(axis=0) for span in spans]), color=_GREY, linewidth=0.9)
+            top.plot(*np.transpose([span.mean(axis=0) for span in spans]), color=GREY, linewidth=0.9)
             if checks := dict(history["checks"]):
-                bottom.plot(list(checks), list(checks.values()), ".-", color=_BLUE, linewidth=0.9)
-                bottom.plot(history["kept_step"], checks[history["kept_step"]], "o", color=_ORANGE)
+                bottom.plot(list(checks), list(checks.values()), ".-", color=BLUE, linewidth=0.9)
+                bottom.plot(history["kept_step"], checks[history["kept_step"]], "o", color=ORANGE)
         top.set_ylim(bottom=0)
         if not any(history["checks"] for history in group):
-            bottom.text(0.5, 0.5, "nothing held out", ha="center", color=_GREY, transform=bottom.transAxes)
+            bottom.text(0.5, 0.5, "nothing held out", ha="center", color=GREY, transform=bottom.transAxes)
     axes[0, 0].set_ylabel("training loss")
     axes[1, 0].set_ylabel(f"validation {score}")
     return figure
 
 
-@_as_svg
+@as_svg
 def similarity_map(swarm: Mapping[str, Any]) -> Figure:
     """Experts against themselves, above the unannotated cases in the order of their experts."""
     experts = swarm["experts"]
@@ -85,10 +55,10 @@ def similarity_map(swarm: Mapping[str, Any]) -> Figure:
         (experts.index(c["expert"]), len(experts) + n) for n, c in enumerate(cases) if c["expert"] is not None
     ]
     axes.plot(*np.reshape(chosen, (-1, 2)).T, "o", markersize=4, color="white", markeredgecolor="black")
-    axes.set_xticks(range(len(experts)), map(_short, experts), rotation=45, ha="left", rotation_mode="anchor")
+    axes.set_xticks(range(len(experts)), map(short, experts), rotation=45, ha="left", rotation_mode="anchor")
     axes.xaxis.tick_top()
     named = names if len(names) <= _NAMED_ROWS else []
-    axes.set_yticks(range(len(named)), map(_short, named), fontsize=7)
+    axes.set_yticks(range(len(named)), map(short, named), fontsize=7)
     label = (
         "mean cosine"
         if swarm["distance"] == "cosine"
@@ -98,15 +68,15 @@ def similarity_map(swarm: Mapping[str, Any]) -> Figure:
     return figure
 
 
-@_as_svg
+@as_svg
 def precision_recall(curves: Mapping[str, list[float]], card: Card) -> Figure:
     figure = Figure(figsize=(5.4, 3.6))
     axes = figure.subplots()
-    colours = {name: np.divide(colour, 255) for name, colour in zip(card.classes, card.colours, strict=True)}
+    colours = palette(card.classes, card.colours)
     lines = [
         axes.plot(np.linspace(0, 1, len(curve)), curve, color=colours[name])[0]
         for name, curve in curves.items()
     ]
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
-    figure.legend(lines, [f" {_short(name)}" for name in curves], frameon=False, loc="outside right upper")
+    legend(figure, lines, list(curves))
     return figure

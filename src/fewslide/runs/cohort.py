@@ -68,6 +68,10 @@ class Cohort:
         unverified = {row.site for row in study.rows} - {sample.row.site for sample in test}
         return cls(annotated, unannotated, test, sorted(unverified), list(problems.damaged))
 
+    @property
+    def left_out(self) -> list[str]:
+        return [f"Left out: {message}" for message in self.damaged]
+
     def without(self, row: Row, damaged: Sequence[str]) -> "Cohort":
         annotated, test = ([s for s in samples if s.row != row] for samples in (self.annotated, self.test))
         unverified = {row.site, *self.unverified_sites} - {sample.row.site for sample in test}

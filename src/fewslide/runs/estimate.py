@@ -10,7 +10,7 @@ import torch
 from fewslide.models.device import Device
 from fewslide.runs.cohort import Cohort, amounts
 from fewslide.runs.plan import Plan
-from fewslide.study.settings import Settings
+from fewslide.study.settings import AUTO_WINDOW, Settings
 
 
 class Work(NamedTuple):
@@ -25,6 +25,7 @@ class Work(NamedTuple):
 
 
 WORK = {
+    "auto": Work(1, students=2),
     "supervised": Work(1),
     "mean-teacher": Work(2),
     "pseudo-label": Work(1, students=1, labellings=1),
@@ -32,11 +33,11 @@ WORK = {
     "gan": Work(1, styles=True),
     "gan-pseudo-label": Work(1, students=1, labellings=1, styles=True),
 }
-"""A method that is not listed is taken to be like `pseudo-label`."""
 
 # Seconds on 2 cores with bf16, with the default networks.
 TRAINING_SECONDS_PER_MEGAPIXEL = {"segment": 0.88, "detect": 0.76}
 PREDICTION_SECONDS_PER_MEGAPIXEL = 0.35
+BLEND_SECONDS_PER_MEGAPIXEL = 1.2
 STYLE_STEP_SECONDS = 0.12
 START_SECONDS = 15
 
@@ -82,7 +83,7 @@ def in_words(settings: Settings, plan: Plan, device: Device) -> str:
 
 def estimate(settings: Settings, cohort: Cohort, plan: Plan, device: Device, tissue_share: float) -> Estimate:
     """`tissue_share` is the share of an unannotated slide that is tissue."""
-    work = WORK.get(settings.method, WORK["pseudo-label"])
+    work = WORK[settings.method]
     if not cohort.unannotated:
         work = Work(1, styles=work.styles)
     pseudo, training = settings.pseudo, plan.training
@@ -91,20 +92,24 @@ def estimate(settings: Settings, cohort: Cohort, plan: Plan, device: Device, tis
     steps = training.steps or training.epochs * amounts(cohort.annotated, settings)[-1] / step_pixels
     steps = min(steps, training.max_steps or steps)
     experts = len({sample.row.case for sample in cohort.annotated}) * work.experts
-    students = work.students * pseudo.rounds
-    trainings = work.trainings + students * pseudo.step_share + experts * settings.swarm.step_share
+    is_auto = work is WORK["auto"]
+    students = work.students * (1 if is_auto else pseudo.rounds)
+    student_share = settings.auto.step_share if is_auto else pseudo.step_share
+    trainings = work.trainings + students * student_share + experts * settings.swarm.step_share
 
     def tissue_pixels(size: tuple[int, int], mpp: float) -> float:
         return math.prod(size) * (mpp / settings.mpp) ** 2 * tissue_share
 
     most = pseudo.max_windows * plan.prediction.window**2 or math.inf
     labelled = sum(min(tissue_pixels(row.slide.size, row.slide.mpp), most) for row in cohort.unannotated)
+    encoded = min(labelled, settings.auto.windows * plan.speed * AUTO_WINDOW**2) * is_auto
     labelled *= work.labellings * pseudo.rounds
     scored = amounts(cohort.test, settings)[-1]
 
     slowness, megabytes = NETWORKS.get(settings.network.architecture, NETWORKS["light"])
     seconds = trainings * steps * step_pixels / 1e6 * TRAINING_SECONDS_PER_MEGAPIXEL[settings.task]
     seconds = slowness * (seconds + (labelled + scored) / 1e6 * PREDICTION_SECONDS_PER_MEGAPIXEL)
+    seconds += encoded / 1e6 * BLEND_SECONDS_PER_MEGAPIXEL
     if work.styles or settings.style.augment:
         seconds += _style_seconds(settings, cohort)
     models = math.ceil(work.trainings) + students + experts + 4  # With RUN/model, and a checkpoint.
@@ -119,7 +124,8 @@ def _style_seconds(settings: Settings, cohort: Cohort) -> float:
     targets = settings.adapt_sites or sources | {row.site for row in cohort.unannotated}
     pairs = {frozenset(pair) for pair in product(sources, targets) if pair[0] != pair[1]}
     size = (style.tile / 32) ** 2 * style.batch / 8 * style.filters / 8
-    return len(pairs) * (style.steps or 10 * style.epochs) * size * STYLE_STEP_SECONDS
+    lengths = min(len(pairs), style.max_lengths) if style.shared else len(pairs)
+    return lengths * (style.steps or 10 * style.epochs) * size * STYLE_STEP_SECONDS
 
 
 def _speed(device: Device) -> float:

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from fewslide.errors import InputError
 from fewslide.files import read_json, write_json
-from fewslide.models.bundle import WEIGHTS, Card, Model
+from fewslide.models.bundle import WEIGHTS, Card, Model, read_card
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder
 from fewslide.runs.stages import Stage
@@ -41,6 +41,9 @@ class Fitted:
     def load(self) -> Model:
         return Model.load(self.stage.folder)
 
+    def card(self) -> Card:
+        return read_card(self.stage.folder)
+
     def history(self) -> dict[str, Any]:
         return read_json(self.stage.folder / HISTORY)
 
@@ -56,6 +59,10 @@ class Job:
     held_out_share: float = 0
     """Validate on this share of the samples' own tiles instead."""
     start: Fitted | None = None
+    averaged: bool = False
+    """End halfway between the weights of `start` and those learnt, which evens out the chance in each."""
+    pseudo_share: float = 0.5
+    """Of the tiles, where some samples are pseudo-labelled."""
     frozen_norm: bool = False
     unlabelled: Sequence[Sample] = ()
     """Tissue for the consistency loss of a mean teacher."""
@@ -64,17 +71,23 @@ class Job:
     def inputs(self, settings: Settings, encoder: Encoder) -> dict[str, Any]:
         sections = {"seed", "network"} | ({"yolo"} if settings.network.is_yolo else set())
         sections |= {"mean_teacher"} if self.unlabelled else set()
-        return settings.model_dump(include=sections) | {
-            "card": self.card.model_dump(mode="json"),
-            "encoder": encoder.identity(),
-            "training": self.training.model_dump(),
-            "samples": [[s.key for s in group] for group in (self.samples, self.validation, self.unlabelled)],
-            "pseudo_share": settings.pseudo.share if any(sample.pseudo for sample in self.samples) else None,
-            "held_out_share": self.held_out_share,
-            "start": self.start and self.start.key,
-            "frozen_norm": self.frozen_norm,
-            "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
-        }
+        return (
+            settings.model_dump(include=sections)
+            | {
+                "card": self.card.model_dump(mode="json", exclude={"second_opinion"}),
+                "encoder": encoder.identity,
+                "training": self.training.model_dump(),
+                "samples": [
+                    [s.key for s in group] for group in (self.samples, self.validation, self.unlabelled)
+                ],
+                "pseudo_share": self.pseudo_share if any(sample.pseudo for sample in self.samples) else None,
+                "held_out_share": self.held_out_share,
+                "start": self.start and self.start.key,
+                "frozen_norm": self.frozen_norm,
+                "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
+            }
+            | ({"averaged": True} if self.averaged else {})
+        )
 
 
 def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: str, folder: Path) -> Model:
@@ -89,7 +102,7 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
     if job.held_out_share and len(tiles) > 1:
         validation, tiles = tiles.split(min(math.ceil(job.held_out_share * len(tiles)), len(tiles) - 1), seed)
     validation, _ = validation.split(VALIDATION_TILES * (8 if training.chooses_checkpoint else 1), seed)
-    sampler = Sampler.weighted(tiles, task, training, settings.pseudo.share, seed)
+    sampler = Sampler.weighted(tiles, task, training, job.pseudo_share, seed)
 
     torch.manual_seed(seed)
     model = _starting_model(job, encoder)
@@ -107,6 +120,8 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
         else:
             step = Supervised(model, lesson, device)
         history = train(step, _schedule(training, len(sampler.epoch)), seed, folder, name)
+        if job.averaged and job.start:
+            step.average_with(job.start.load().network, seed)
     save_history(history, folder)
     return model
 

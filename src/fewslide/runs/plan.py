@@ -26,6 +26,8 @@ class Plan(BaseModel):
     validation_cases: list[str]
     class_totals: list[float]
     """The amount of each class in the training cases."""
+    speed: int = 1
+    """The device's factor when the plan was made."""
 
 
 def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
@@ -66,4 +68,5 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
         max_stride=sizes.max_stride,
         validation_cases=held_out,
         class_totals=totals,
+        speed=factor,
     )

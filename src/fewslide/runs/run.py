@@ -12,22 +12,28 @@ from fewslide.annotations.labels import Labels
 from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import judge
+from fewslide.metrics.boxes import first_choices
 from fewslide.models.bundle import Card, Model, class_colours
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec
 from fewslide.progress import track
 from fewslide.runs.cohort import Cohort, slide_key
 from fewslide.runs.fitting import Fitted, Job, fit
+from fewslide.runs.labelling import clean_tissue
 from fewslide.runs.plan import Plan, make_plan
 from fewslide.runs.stages import Stages
-from fewslide.slides.artefacts import grandqc_path, read_grandqc, screen_artefacts
-from fewslide.slides.rasters import Raster, Without
+from fewslide.slides.artefacts import grandqc_path
+from fewslide.slides.grid import Window
 from fewslide.slides.tissue import find_tissue
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import Sample
+from fewslide.tasks.detect import calibrated
 from fewslide.training.steps import Styles
+
+SOFT_CONFIDENCE = 0.02
+"""The least score of a soft label's class."""
 
 
 class Teacher(Protocol):
@@ -56,6 +62,10 @@ class Run:
         self.styles: Styles | None = None
         """Where set, every model also trains on tiles translated to the other sites."""
         self.fitted: dict[str, Fitted] = {}
+        self.pseudo_labels: Sequence[Sample] = ()
+        """What the last student was taught."""
+        self.validated: Fitted | None = None
+        """Where the final model also learns from the validation cases, the last one that did not."""
         self.findings: dict[str, Any] = {}
         """What a method has to tell in metrics.json and the report."""
 
@@ -76,6 +86,11 @@ class Run:
         if network.is_yolo:
             return Encoder(EncoderSpec(architecture=network.architecture, licence="AGPL-3.0"), None)
         return Encoder.find(network.encoder, network.pretrained, self.study.folder)
+
+    @cached_property
+    def frozen_encoder(self) -> Encoder:
+        """That of signatures and closed-form experts."""
+        return Encoder.find(self.settings.encoder, self.settings.network.pretrained, self.study.folder)
 
     @cached_property
     def card(self) -> Card:
@@ -112,14 +127,19 @@ class Run:
 
         def compute(folder: Path) -> None:
             model = fit(job, self.settings, self.encoder, self.device, name, folder)
-            if self.task.needs_calibration:
-                judged = judge(Predictor(model, self.device), job.validation, "Choosing the threshold")
-                tallies = [item.tally for item in judged]
-                model.card = self.task.calibrate(model.card, tallies, np.array(self.plan.class_totals))
-            model.save(folder)
+            self.calibrate(model, job.validation).save(folder)
 
         self.fitted[name] = Fitted(self.stages.run("model", job.inputs(self.settings, self.encoder), compute))
         return self.fitted[name]
+
+    def calibrate(self, model: Model, validation: Sequence[Sample]) -> Model:
+        """A detector gets its threshold, if there are slides to choose it on, and its rare classes."""
+        if self.settings.task == "detect":
+            judged = judge(Predictor(model, self.device), validation, "Choosing the threshold")
+            model.card = calibrated(
+                model.card, [item.tally for item in judged], np.array(self.plan.class_totals)
+            )
+        return model
 
     def steps(self, share: float) -> dict[str, Any]:
         """The change to the training settings for `share` of the planned steps, unless epochs decide."""
@@ -132,7 +152,8 @@ class Run:
         changes, start = self.steps(pseudo.step_share), None
         if pseudo.from_teacher:
             changes["learning_rate"], start = self.plan.training.learning_rate * pseudo.rate_share, teacher
-        return self.fit(name, [*self.annotated, *labelled], changes, start=start)
+        self.pseudo_labels = labelled
+        return self.fit(name, [*self.annotated, *labelled], changes, start=start, pseudo_share=pseudo.share)
 
     def tissue(self, row: Row) -> Sample:
         """A slide whose only label is where its tissue is."""
@@ -140,29 +161,35 @@ class Run:
         return Sample(row, Labels(area), digest([slide_key(row), self.settings.tissue]), pseudo=True)
 
     def label(
-        self, teachers: Sequence[tuple[Row, Teacher]], description: str = "Pseudo-labelling"
+        self,
+        teachers: Sequence[tuple[Row, Teacher]],
+        description: str = "Pseudo-labelling",
+        places: Mapping[Row, tuple[Window, ...]] | None = None,
+        grid: tuple[int, int] | None = None,
     ) -> list[Sample]:
-        """Have each slide labelled by its teacher: on tissue, away from artefacts."""
+        """Have each slide labelled by its teacher: on tissue, away from artefacts.
+
+        With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
+        """
         pseudo = self.settings.pseudo
 
         @lru_cache(maxsize=1)
         def predictor(teacher: Teacher) -> Predictor:
-            return Predictor(teacher.load(), self.device)
+            model = teacher.load()
+            if grid:
+                model.card = model.card.model_copy(
+                    update={"window": grid[0], "overlap": grid[1], "scales": [1]}
+                )
+            return Predictor(model, self.device)
 
         def label_one(row: Row, teacher: Teacher) -> Sample:
-            view = row.slide.at(self.settings.mpp)
+            view, own = row.slide.at(self.settings.mpp), places[row] if places else None
             grandqc = grandqc_path(row.slide, self.study.grandqc)
 
             def compute(folder: Path) -> None:
-                tissue = find_tissue(row.slide, self.settings.tissue)
-                wanted: Raster = tissue
-                if grandqc:
-                    wanted = Without(tissue, read_grandqc(grandqc, row.slide))
-                elif pseudo.artefacts:
-                    wanted = Without(tissue, screen_artefacts(row.slide, tissue))
-                predictor(teacher).predict(row.slide, wanted, pseudo.threshold, pseudo.max_windows).save(
-                    folder, view
-                )
+                wanted = clean_tissue(view, self.settings, grandqc, own)
+                limits = (SOFT_CONFIDENCE, 0) if own else (pseudo.threshold, pseudo.max_windows)
+                predictor(teacher).predict(row.slide, wanted, *limits, only=own).save(folder, view)
 
             inputs = pseudo.model_dump(include={"threshold", "max_windows", "artefacts"})
             inputs |= {
@@ -170,9 +197,14 @@ class Run:
                 "teacher": teacher.key,
                 "grandqc": grandqc and file_digest(grandqc),
             }
-            stage = self.stages.run("labels", inputs, compute)
+            stage = self.stages.run("labels", inputs | ({"places": own} if own else {}), compute)
+            labels = Labels.load(stage.folder, view)
+            if own:
+                return Sample(row, labels, stage.key, pseudo=True, places=own, soft=True)
+            boxes = first_choices(labels.boxes)
+            labels = replace(labels, boxes=replace(boxes, scores=np.ones(len(boxes))))
             key = stage.key if pseudo.teach_classes else f"{stage.key} without classes"
-            return Sample(row, Labels.load(stage.folder, view), key, True, pseudo.teach_classes)
+            return Sample(row, labels, key, True, pseudo.teach_classes)
 
         in_order = sorted(teachers, key=lambda pair: pair[1].key)  # Each teacher is loaded once.
         labelled = {row: label_one(row, teacher) for row, teacher in track(in_order, description)}

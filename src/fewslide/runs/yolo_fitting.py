@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from fewslide.files import atomic, read_json
-from fewslide.models.device import Device
+from fewslide.models.device import Device, on_cpu
 from fewslide.models.yolo import DetectionTrainer, YoloDetector, coco_weights
 from fewslide.progress import track
 from fewslide.slides.rasters import UNLABELLED
@@ -70,9 +70,7 @@ def fit_yolo(
             if not keep_best or self.best_fitness == self.fitness:
                 history.kept_step = step
                 with atomic(kept) as temporary:
-                    save_file(
-                        {k: v.cpu().contiguous() for k, v in self.ema.ema.state_dict().items()}, temporary
-                    )
+                    save_file(on_cpu(self.ema.ema.state_dict()), temporary)
             with atomic(log) as temporary:
                 temporary.write_text(json.dumps(vars(history)))
             if not self.stop:

@@ -36,7 +36,11 @@ def given_settings(path: Path, overrides: Mapping[str, Any] | None) -> dict[str,
             f"the file is not valid TOML: {error}. Text needs straight quotes, paths forward slashes, "
             "and numbers a decimal point."
         ) from error
-    for key, value in (overrides or {}).items():
+    return overridden(given, overrides or {})
+
+
+def overridden(given: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part: value}
         given = merged(given, value)
@@ -81,7 +85,10 @@ def _validated(given: Mapping[str, Any]) -> Settings:
         "method": METHODS.get(task, ("",))[0],
         **PRESETS.get((task, str(given.get("preset", "default"))), {}),
     }
-    if task == "detect" and "encoder" in given:  # A detector has one encoder only: its network's.
+    network = given.get("network")
+    if isinstance(network, Mapping) and str(network.get("architecture")).startswith("yolo"):
+        base["method"] = "pseudo-label"
+    if task == "detect" and "encoder" in given:  # As in the paper's control, it goes under the head too.
         base = merged(base, {"network": {"encoder": given["encoder"]}})
     return Settings.model_validate(merged(base, given))
 

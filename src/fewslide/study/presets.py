@@ -8,6 +8,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("segment", "default"): {},
     ("detect", "default"): {
         "network": {"encoder": "resnet18"},
+        "auto": {"windows": 240, "expert_share": 0.6, "pseudo_share": 0.5},
         "pseudo": {"teach_classes": False, "share": 0.3, "step_share": 1.5, "rate_share": 1.0},
         "training": {
             "epochs": 40,
@@ -19,6 +20,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         },
     },
     ("segment", "paper"): {
+        "method": "swarm",
         "encoder": "uni",
         "network": {"architecture": "unet++", "encoder": "efficientnet-b0"},
         "training": {
@@ -41,6 +43,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "prediction": {"window": 512, "overlap": 128},
     },
     ("detect", "paper"): {
+        "method": "pseudo-label",
         "validation_share": 1 / 3,
         "network": {"architecture": "yolov8l"},
         "training": {
@@ -57,6 +60,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         },
         "pseudo": {"threshold": 0.5, "max_windows": 0, "artefacts": False},
         "style": {
+            "shared": False,
             "filters": 32,
             "levels": 4,
             "blocks": 5,

@@ -12,8 +12,8 @@ TaskName = Literal["segment", "detect"]
 Architecture = Literal["light", "unet++", "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x"]
 
 METHODS: dict[str, tuple[str, ...]] = {
-    "segment": ("swarm", "supervised", "pseudo-label", "mean-teacher"),
-    "detect": ("pseudo-label", "supervised", "gan", "gan-pseudo-label"),
+    "segment": ("auto", "supervised", "pseudo-label", "mean-teacher", "swarm"),
+    "detect": ("auto", "supervised", "pseudo-label", "gan", "gan-pseudo-label"),
 }
 """The first of each task is its default."""
 
@@ -70,10 +70,22 @@ class Pseudo(Section):
     artefacts: bool = True
 
 
+AUTO_WINDOW = 448
+"""The side of the windows that `auto.windows` counts."""
+
+
+class Auto(Section):
+    windows: Count = 400
+    expert_share: Share = 0.7
+    step_share: Positive = 1.0
+    pseudo_share: Annotated[float, Field(gt=0, lt=1)] = 0.6
+
+
 class Swarm(Section):
     k: Count = 5
     tumour_share: Share = 0.6
     distance: Literal["cosine", "l1", "l2"] = "cosine"
+    matching: Literal["nearest", "random"] = "nearest"
     min_similarity: float | None = None
     tile: Side = 224
     max_tiles: Whole = 100
@@ -90,6 +102,7 @@ class MeanTeacher(Section):
 
 class Style(Section):
     augment: bool = False
+    shared: bool = True
     filters: Count = 8
     levels: Count = 2
     blocks: Whole = 1
@@ -99,6 +112,7 @@ class Style(Section):
     tile: Side = 32
     batch: Count = 8
     steps: Count | None = 300
+    max_lengths: Count = 4
     epochs: Count = 100
     learning_rate: Positive = 2e-3
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -145,6 +159,7 @@ class Settings(Labelling):
     network: Network = Network()
     training: Training = Training()
     pseudo: Pseudo = Pseudo()
+    auto: Auto = Auto()
     swarm: Swarm = Swarm()
     mean_teacher: MeanTeacher = MeanTeacher()
     style: Style = Style()
@@ -166,6 +181,8 @@ class Settings(Labelling):
         for name in filter(None, [*self.expert_classes, self.fill_class, *targets]):
             if plain(name) not in known:
                 raise ValueError(f"{name!r} is not one of the classes ({', '.join(self.classes)})")
+        if self.method == "auto" and self.network.is_yolo:
+            raise ValueError("auto needs the light detector; with YOLOv8, choose the method pseudo-label")
         if self.method not in METHODS[self.task]:
             choices = ", ".join(METHODS[self.task])
             raise ValueError(f"there is no method {self.method!r} to {self.task}; choose from {choices}")

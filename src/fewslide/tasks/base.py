@@ -30,6 +30,10 @@ class Sample:
     pseudo: bool = False
     teaches_classes: bool = True
     """False where boxes are to teach only where objects are."""
+    places: tuple[Window, ...] | None = None
+    """Where only a few windows at the working resolution are labelled, those."""
+    soft: bool = False
+    """Whether the labels carry the teacher's doubt: in the scores of boxes, or as a dither of classes."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,6 @@ class Stitcher(Protocol):
 class Task(Protocol):
     score: str
     """The name of the main score among those of `scores`."""
-    needs_calibration: bool
-    """Whether validation slides decide anything in `calibrate`."""
 
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         """None for an empty export, which means that the slide is unannotated."""
@@ -98,11 +100,11 @@ class Task(Protocol):
     def scores(self, tally: Tally, card: Card) -> dict[str, np.ndarray]:
         """Each score for each class, NaN where it is undefined."""
 
+    def resampled(self, cases: Sequence[Tally], counts: np.ndarray) -> np.ndarray:
+        """(D, C): the main score, with the cases pooled as often as each row of (D, cases) `counts` says."""
+
     def details(self, tally: Tally, card: Card) -> dict[str, Any]:
         """What else a report shows of a whole split, as JSON."""
-
-    def calibrate(self, card: Card, tallies: Sequence[Tally], totals: np.ndarray) -> Card:
-        """The card with what the validation slides decide."""
 
     def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
         """The prediction as QuPath features."""
@@ -117,13 +119,18 @@ def rare(totals: np.ndarray) -> np.ndarray:
 
 
 def value_shares(raster: Raster, view: View, windows: Sequence[Window], values: int) -> np.ndarray:
-    """(N, values): the share of each window that has each value, from one coarse look at the slide."""
-    step = max(max(view.size) // 4096, 4)
-    coarse = raster.read(view.scale * step, Window(0, 0, *(-(-extent // step) for extent in view.size)))
+    """(N, values): the share of each window that has each value, from one coarse look at them all."""
+    left, top = np.min([window[:2] for window in windows], axis=0).tolist()
+    right, bottom = np.max([(window.right, window.bottom) for window in windows], axis=0).tolist()
+    right, bottom = min(right, view.size[0]), min(bottom, view.size[1])
+    step = max(max(right - left, bottom - top) // 4096, 4)
+    x, y = left // step, top // step
+    coarse = raster.read(view.scale * step, Window(x, y, -(-right // step) - x, -(-bottom // step) - y))
     shares = np.zeros((len(windows), values))
     for index, window in enumerate(windows):
         part = coarse[
-            window.y // step : -(-window.bottom // step), window.x // step : -(-window.right // step)
+            window.y // step - y : -(-window.bottom // step) - y,
+            window.x // step - x : -(-window.right // step) - x,
         ]
         inside = window.intersection(view.whole)
         on_slide = inside.width * inside.height / (window.width * window.height)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
+from fewslide.metrics.boxes import objects_of
 from fewslide.models.networks import LightDetector
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.tasks.base import Tile
@@ -18,8 +19,6 @@ SPREAD = 0.16
 BOX_WEIGHT = 2.0
 LARGE_PX = 128
 """Boxes start at 32 px, where IoU has almost no gradient towards one this large. Its log size has."""
-NO_CLASS = -100
-"""The target that PyTorch's cross-entropy ignores."""
 
 
 def detection_loss(
@@ -27,10 +26,11 @@ def detection_loss(
 ) -> Tensor:
     """Focal loss on a soft peak for each object; near the peak, its box and its class.
 
-    Unlabelled cells have no loss. Each object counts once for box and class, whatever its size.
+    Unlabelled cells have no loss. Each object counts once for box and class, whatever its size. A box with
+    a score below 1, from a teacher, has a peak that high and counts that much.
     """
     centre, boxes, logits = output
-    targets = zip(*(_targets(tile) for tile in tiles), strict=True)
+    targets = zip(*(_targets(tile, len(class_weights)) for tile in tiles), strict=True)
     peak, peak_weight, share, true_boxes, classes = (
         torch.from_numpy(np.stack(t)).to(centre.device) for t in targets
     )
@@ -52,13 +52,18 @@ def _box_loss(found: Tensor, true: Tensor) -> Tensor:
     return loss + large * ((found[:, 2:] - found[:, :2]) / true_sizes).log().abs().sum(1)
 
 
-def _targets(tile: Tile) -> tuple[np.ndarray, ...]:
-    """For each cell: the peak's height and weight, its share in its object, and that one's box and class."""
+def _targets(tile: Tile, class_count: int) -> tuple[np.ndarray, ...]:
+    """For each cell: the peak's height and weight, its share in its object, and that box and its classes."""
     labelled = tile.area[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] != UNLABELLED
     peak, share = np.zeros((2, *labelled.shape), np.float32)
     weight = labelled.astype(np.float32)
-    boxes, classes = np.zeros((*labelled.shape, 4), np.float32), np.zeros(labelled.shape, np.int64)
-    centres, sigmas = tile.boxes.centres / STRIDE - 0.5, np.maximum(tile.boxes.sizes * SPREAD / STRIDE, 0.6)
+    boxes, classes = (np.zeros((*labelled.shape, depth), np.float32) for depth in (4, class_count))
+    first, owners = objects_of(tile.boxes)
+    objects, scores = tile.boxes[first], np.zeros((len(first), class_count))
+    np.add.at(scores, (owners, tile.boxes.classes), tile.boxes.scores)
+    shares, heights = scores / scores.sum(axis=1, keepdims=True), np.minimum(scores.sum(axis=1), 1)
+
+    centres, sigmas = objects.centres / STRIDE - 0.5, np.maximum(objects.sizes * SPREAD / STRIDE, 0.6)
     starts = np.maximum(np.ceil(centres - 3 * sigmas), 0).astype(int)
     stops = np.minimum(np.floor(centres + 3 * sigmas) + 1, labelled.shape[::-1]).astype(int)
     for index, (centre, sigma, start, stop) in enumerate(zip(centres, sigmas, starts, stops, strict=True)):
@@ -67,11 +72,11 @@ def _targets(tile: Tile) -> tuple[np.ndarray, ...]:
         )
         bump = np.outer(down / down.max(), across / across.max())
         place = slice(start[1], stop[1]), slice(start[0], stop[0])
-        owned = bump > peak[place]
+        owned = bump * heights[index] > peak[place]
         mass = bump.sum()
-        peak[place][owned] = bump[owned]
+        peak[place][owned] = bump[owned] * heights[index]
         # A large object spans many cells, and would drown out the small ones at full weight.
         weight[place][owned] *= min((4 / mass) ** 0.5, 1)
-        share[place][owned] = np.where(bump > 0.05, bump / mass, 0)[owned]
-        boxes[place][owned], classes[place][owned] = tile.boxes.xyxy[index], tile.boxes.classes[index]
-    return peak, weight, share, boxes, classes if tile.teaches_classes else np.full_like(classes, NO_CLASS)
+        share[place][owned] = np.where(bump > 0.05, bump * heights[index] / mass, 0)[owned]
+        boxes[place][owned], classes[place][owned] = objects.xyxy[index], shares[index]
+    return peak, weight, share, boxes, classes * tile.teaches_classes

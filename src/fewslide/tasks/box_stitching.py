@@ -5,7 +5,7 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from fewslide.annotations.labels import Boxes, Labels
-from fewslide.metrics.boxes import suppress
+from fewslide.metrics.boxes import objects_of, suppress
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Mosaic, Raster
@@ -14,8 +14,10 @@ from fewslide.slides.slide import Slide, View
 
 def boxes_from(output: Tensor, iou: float) -> Boxes:
     rows = output.float().cpu()
-    table = rows[nms(rows[:, :4], rows[:, 4], iou)].double().numpy()
-    return Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4])
+    table = rows.double().numpy()
+    boxes = Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4])
+    first, owners = objects_of(boxes)
+    return boxes[np.isin(owners, nms(rows[first, :4], rows[first, 4], iou).numpy())]
 
 
 def pixel_at_centres(image: np.ndarray, centres: np.ndarray) -> np.ndarray:

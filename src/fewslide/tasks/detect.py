@@ -11,7 +11,7 @@ from torch import Tensor
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.qupath import predicted_feature
 from fewslide.errors import InputError
-from fewslide.metrics.boxes import Matches
+from fewslide.metrics.boxes import Matches, first_choices, resampled_ap
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Raster
@@ -24,10 +24,12 @@ from fewslide.tasks.box_labels import read_box_labels
 from fewslide.tasks.box_loss import detection_loss
 from fewslide.tasks.box_stitching import BoxStitcher, boxes_from, pixel_at_centres
 
+LIKELY = 0.3
+"""Soft pseudo-labels count by their scores. A tile holds an object from this amount on."""
+
 
 class Detect:
     score = "ap50"
-    needs_calibration = True
 
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         return read_box_labels(row, settings, notes)
@@ -55,7 +57,7 @@ class Detect:
         census[:, -1] = value_shares(labels.area, view, windows, 1)[:, 0]
         frames = shapely.box(*np.array([window.level0(view.scale) for window in windows]).T)
         window, box = shapely.STRtree(shapely.points(labels.boxes.centres)).query(frames)
-        np.add.at(census, (window, labels.boxes.classes[box]), 1)
+        np.add.at(census, (window, labels.boxes.classes[box]), labels.boxes.scores[box])
         return census
 
     def draw_weights(
@@ -64,9 +66,8 @@ class Detect:
         objects, labelled = census[:, :-1], census[:, -1]
         # A teacher that finds nothing in a tile may simply have failed there.
         empty = 0 if pseudo else labelled / 2
-        return np.where(
-            objects.any(axis=1), np.sqrt(labelled) * np.where(objects @ rare(totals), oversample, 1), empty
-        )
+        repeats = np.where(objects @ rare(totals) >= LIKELY, oversample, 1)
+        return np.where(objects.sum(axis=1) >= LIKELY, np.sqrt(labelled) * repeats, empty)
 
     def loss(self, output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
         return detection_loss(output, tiles, class_weights)
@@ -88,6 +89,9 @@ class Detect:
     def scores(self, tally: Matches, card: Card) -> dict[str, np.ndarray]:
         return tally.scores_at(card.confidence)
 
+    def resampled(self, cases: Sequence[Matches], counts: np.ndarray) -> np.ndarray:
+        return resampled_ap(cases, counts)
+
     def details(self, tally: Matches, card: Card) -> dict[str, Any]:
         curves = zip(card.classes, tally.precision_curves().round(4), tally.truth, strict=True)
         return {
@@ -95,13 +99,6 @@ class Detect:
             "confusion": tally.confusion(card.confidence).tolist(),
             "precision_by_recall": {name: curve.tolist() for name, curve, count in curves if count},
         }
-
-    def calibrate(self, card: Card, tallies: Sequence[Matches], totals: np.ndarray) -> Card:
-        best = Matches.pooled(tallies).best_confidence() if tallies else None
-        names = [name for name, is_rare in zip(card.classes, rare(totals), strict=True) if is_rare]
-        return card.model_copy(
-            update={"confidence": round(best or card.confidence, 4), "rare_classes": names}
-        )
 
     def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
         boxes = predicted.boxes
@@ -115,12 +112,13 @@ class Detect:
         """A row for each section that holds objects. There is no total: serial sections repeat objects."""
         tissue = find_tissue(view.slide, True)
         sections = find_sections(tissue)
-        centres = predicted.boxes.centres
+        boxes = first_choices(predicted.boxes)
+        centres = boxes.centres
         section_of = pixel_at_centres(sections, centres / tissue.scale)
         rows = []
         for number, section in enumerate(np.unique(section_of) if len(centres) else [1], 1):
             inside = section_of == section
-            counts = np.bincount(predicted.boxes.classes[inside], minlength=len(card.classes)).tolist()
+            counts = np.bincount(boxes.classes[inside], minlength=len(card.classes)).tolist()
             total = sum(counts)
             x, y = centres[inside].mean(axis=0).round().astype(int).tolist() if total else (None, None)
             row: dict[str, Any] = {"section": number, "centre x": x, "centre y": y, "objects": total}
@@ -130,3 +128,10 @@ class Detect:
             row["in words"] = "; ".join(f"{count} of {total} objects: {name}" for name, count in named)
             rows.append(row)
         return rows
+
+
+def calibrated(card: Card, tallies: Sequence[Matches], totals: np.ndarray) -> Card:
+    """The card with the threshold that suits the validation slides, and with the rare classes named."""
+    best = Matches.pooled(tallies).best_confidence() if tallies else None
+    names = [name for name, is_rare in zip(card.classes, rare(totals), strict=True) if is_rare]
+    return card.model_copy(update={"confidence": round(best or card.confidence, 4), "rare_classes": names})

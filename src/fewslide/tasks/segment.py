@@ -30,7 +30,6 @@ _STROMA = ("tumorstroma", "tumourstroma", "tumor:stroma", "tumour:stroma", "stro
 
 class Segment:
     score = "dice"
-    needs_calibration = False
 
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         return read_area_labels(row, settings, notes)
@@ -81,11 +80,11 @@ class Segment:
     def scores(self, tally: np.ndarray, card: Card) -> dict[str, np.ndarray]:
         return overlap_scores(tally)
 
+    def resampled(self, cases: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
+        return overlap_scores(np.tensordot(counts, np.array(cases), 1))["dice"]
+
     def details(self, tally: np.ndarray, card: Card) -> dict[str, Any]:
         return {"confusion": tally[:, :-1].tolist()}
-
-    def calibrate(self, card: Card, tallies: Sequence[np.ndarray], totals: np.ndarray) -> Card:
-        return card
 
     def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
         for index, polygons in trace(predicted.area, view).items():

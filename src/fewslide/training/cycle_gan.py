@@ -1,4 +1,6 @@
-"""The step that trains a residual CycleGAN between two sites."""
+"""The step that trains a residual CycleGAN between sites."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -6,7 +8,7 @@ from torch import Tensor, nn
 
 from fewslide.metrics.fidelity import mean_ssim
 from fewslide.models.device import Device
-from fewslide.models.translators import Generator, patch_critic
+from fewslide.models.translators import Critic, Generator, for_sites
 from fewslide.study.settings import Style
 from fewslide.training.tiles import Sampler
 
@@ -31,43 +33,55 @@ def generator_losses(
     }
 
 
-class CycleGan:
-    """Generator n translates site n to the other site, and critic n judges images of site n."""
+Batch = tuple[np.ndarray, list[np.ndarray]]
+"""(B, 2) numbers of sites, and the (B, H, W, 3) tiles of each of the two columns."""
 
-    def __init__(self, sites: tuple[Sampler, Sampler], style: Style, device: Device) -> None:
-        self._sites, self._style, self.device = sites, style, device
-        self.generators = device.place(nn.ModuleList(Generator(style) for _ in sites))
-        self._critics = device.place(nn.ModuleList(patch_critic(style) for _ in sites))
-        self.modules = nn.ModuleDict({"generators": self.generators, "critics": self._critics})
+
+class CycleGan:
+    """Learns to translate both ways between each of `pairs`, which are numbers in `sites`."""
+
+    def __init__(
+        self, sites: Sequence[Sampler], pairs: Sequence[tuple[int, int]], style: Style, device: Device
+    ) -> None:
+        self._sites, self._pairs, self._style, self.device = sites, pairs, style, device
+        self.generator, self._critic = (
+            device.place(for_sites(kind, style, len(sites))) for kind in (Generator, Critic)
+        )
+        self.modules = nn.ModuleDict({"generator": self.generator, "critic": self._critic})
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(part.parameters(), betas=(0.5, 0.999), fused=True)
             for part in self.modules.values()
         ]
 
-    def draw(self, index: int, rng: np.random.Generator, count: int = 0) -> list[np.ndarray]:
-        return [
-            np.stack([t.image for t in site.draw(count or self._style.batch, index, rng)])
-            for site in self._sites
+    def draw(self, index: int, rng: np.random.Generator, count: int = 0) -> Batch:
+        pairs = rng.choice(self._pairs, count or self._style.batch)
+        return pairs, [
+            np.stack([self._sites[site].draw(1, index, rng)[0].image for site in side]) for side in pairs.T
         ]
 
-    def update(self, batch: list[np.ndarray], progress: float) -> Tensor:
-        reals, fakes, total = [self.device.images(pixels) * 2 - 1 for pixels in batch], [], []
-        self._critics.requires_grad_(False)
-        for own, real in enumerate(reals):
+    def _ways(self, pairs: np.ndarray) -> list[Tensor]:
+        there = torch.tensor(pairs, device=self.device.name)
+        return [there, there.flip(1)]
+
+    def update(self, batch: Batch, progress: float) -> Tensor:
+        ways, reals = self._ways(batch[0]), [self.device.images(pixels) * 2 - 1 for pixels in batch[1]]
+        fakes, total = [], []
+        self._critic.requires_grad_(False)
+        for real, away, back in zip(reals, ways, ways[::-1], strict=True):
             with self.device.autocast():
-                fake = self.generators[own](real)
-                cycled, same = self.generators[1 - own](torch.cat([fake, real])).chunk(2)
-                verdict = self._critics[1 - own](fake).float()
+                fake = self.generator(real, away)
+                cycled, same = self.generator(torch.cat([fake, real]), back.repeat(2, 1)).chunk(2)
+                verdict = self._critic(fake, away)
             loss = torch.stack(
                 list(generator_losses(real, fake, cycled, same, verdict, self._style).values())
             ).sum()
             loss.backward()
             fakes.append(fake.detach())
             total.append(loss.detach())
-        self._critics.requires_grad_(True)
-        for own, real in enumerate(reals):
+        self._critic.requires_grad_(True)
+        for real, fake, way in zip(reals[::-1], fakes, ways, strict=True):
             with self.device.autocast():
-                on_real, on_fake = self._critics[own](torch.cat([real, fakes[1 - own]])).float().chunk(2)
+                on_real, on_fake = self._critic(torch.cat([real, fake]), way.repeat(2, 1)).chunk(2)
             (((on_real - 1).square().mean() + on_fake.square().mean()) / 2).backward()
         for optimizer in self.optimizers:
             optimizer.step()
@@ -81,15 +95,15 @@ class CycleGan:
         The loop keeps the latest of equal scores, and so the last state that preserved structure.
         """
         scores = []
-        batch = self.draw(0, np.random.default_rng(0), max(SSIM_PIXELS // self._style.tile**2, 4))
-        for generator, pixels in zip(self.generators, batch, strict=True):
-            translated = translate(generator, self.device.images(pixels), self.device)
+        pairs, tiles = self.draw(0, np.random.default_rng(0), max(SSIM_PIXELS // self._style.tile**2, 4))
+        for pixels, ways in zip(tiles, self._ways(pairs), strict=True):
+            translated = translate(self.generator, self.device.images(pixels), ways, self.device)
             scores.append(mean_ssim(pixels / 255, translated.permute(0, 2, 3, 1).cpu().numpy()))
         return min(*scores, self._style.min_ssim)
 
 
 @torch.no_grad()
-def translate(generator: nn.Module, images: Tensor, device: Device) -> Tensor:
-    """(B, 3, H, W) from 0 to 1, in the other site's style."""
+def translate(generator: nn.Module, images: Tensor, ways: Tensor, device: Device) -> Tensor:
+    """(B, 3, H, W) from 0 to 1, in the style of each image's target site."""
     with device.autocast():
-        return generator(images * 2 - 1).add(1).div(2).clamp(0, 1)
+        return generator(images * 2 - 1, ways).add(1).div(2).clamp(0, 1)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from fewslide.errors import InputError
 from fewslide.files import atomic
 from fewslide.inference.ahead import ahead
-from fewslide.models.device import Device
+from fewslide.models.device import Device, on_cpu
 from fewslide.progress import track
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -102,7 +102,7 @@ def train(step: Step, schedule: Schedule, seed: int, folder: Path, description: 
         ) is not None:
             history.checks.append((done, score))
             if schedule.keep_best and history.checks_since_best() == 0:
-                best, history.kept_step = _on_cpu(step.modules.state_dict()), done
+                best, history.kept_step = on_cpu(step.modules.state_dict()), done
             if schedule.patience is not None and history.checks_since_best() >= schedule.patience:
                 break
         if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
@@ -115,13 +115,6 @@ def train(step: Step, schedule: Schedule, seed: int, folder: Path, description: 
     return history
 
 
-def _on_cpu(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for key, value in state.items()
-    }
-
-
 def _save(step: Step, history: History, best: dict[str, Tensor], path: Path) -> None:
     tensors = {f"now/{key}": value for key, value in step.modules.state_dict().items()}
     tensors |= {f"best/{key}": value for key, value in best.items()}
@@ -129,7 +122,7 @@ def _save(step: Step, history: History, best: dict[str, Tensor], path: Path) -> 
         for parameter, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{number}/{parameter}/{name}": value for name, value in state.items()}
     with atomic(path) as temporary:
-        save_file(_on_cpu(tensors), temporary, {"history": json.dumps(asdict(history))})
+        save_file(on_cpu(tensors), temporary, {"history": json.dumps(asdict(history))})
 
 
 def _resume(step: Step, path: Path) -> tuple[History, dict[str, Tensor]]:
@@ -151,4 +144,4 @@ def _resume(step: Step, path: Path) -> tuple[History, dict[str, Tensor]]:
             state.setdefault(int(index), {})[name] = laid_out
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
     with safe_open(path, "pt") as file:
-        return History(**json.loads(file.metadata()["history"])), _on_cpu(under("best/"))
+        return History(**json.loads(file.metadata()["history"])), on_cpu(under("best/"))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,6 +22,7 @@ from fewslide.training.colour import stain_jitter
 from fewslide.training.tiles import Sampler, TileSet
 
 MAX_CLASS_WEIGHT = 50.0
+NORM_BATCHES = 32
 
 
 class Styles(Protocol):
@@ -93,7 +95,7 @@ class Supervised:
     def draw(self, index: int, rng: np.random.Generator) -> list[Tile]:
         return self.lesson.sampler.draw(self.batch, index, rng)
 
-    def update(self, batch: list[Tile], progress: float) -> Tensor:
+    def _set_modes(self) -> None:
         self.network.train()
         if self.lesson.frozen_encoder or self.lesson.training.frozen_norm:
             self.network.encoder.eval()
@@ -101,6 +103,9 @@ class Supervised:
             for module in self.network.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()
+
+    def update(self, batch: list[Tile], progress: float) -> Tensor:
+        self._set_modes()
         loss = self.loss(batch, progress)
         loss.backward()
         self.optimizers[0].step()
@@ -124,20 +129,43 @@ class Supervised:
                     images[index] = styles.translate(images[index : index + 1], tile.site, look)[0]
         return stain_jitter(images, self.lesson.training.stain_jitter, self.lesson.training.density_jitter)
 
-    @torch.inference_mode()
-    def validate(self) -> float | None:
-        held_out, tallies = self.lesson.validation, []
-        self.network.eval()
-        for start in range(0, len(held_out), self.batch):
-            tiles = [held_out.tile(index) for index in range(start, min(start + self.batch, len(held_out)))]
+    @torch.no_grad()
+    def average_with(self, other: nn.Module, seed: int) -> None:
+        """Take the mean of the two networks' weights, and measure its batch statistics anew."""
+        for own, theirs in zip(self.network.parameters(), other.parameters(), strict=True):
+            own.lerp_(theirs.to(own), 0.5)
+        self._set_modes()
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d) and module.training:
+                module.reset_running_stats()
+                module.momentum = None
+        torch.manual_seed(seed)
+        for index in range(min(NORM_BATCHES, self.lesson.training.steps or NORM_BATCHES)):
+            images = self.augmented(self.draw(index, np.random.default_rng([seed, index])))
             with self.device.autocast():
-                images = self.device.images(np.stack([tile.image for tile in tiles]))
-                outputs = self.network.infer(images, SCORING_CONFIDENCE)
-            tallies += [self.task.tally_tile(*pair, self.card) for pair in zip(tiles, outputs, strict=True)]
-        if not tallies:
-            return None
-        score = mean_of_defined(self.task.scores(self.task.pool(tallies), self.card)[self.task.score])
-        return None if math.isnan(score) else score
+                self.network(images)
+
+    def validate(self) -> float | None:
+        return score_tiles(Model(self.card, self.network), self.lesson.validation, self.device, self.batch)
+
+
+@torch.inference_mode()
+def score_tiles(
+    model: Model, tiles: TileSet, device: Device, batch: int, look: Callable[[Tensor], Tensor] = torch.clone
+) -> float | None:
+    """The task's mean score on tiles, whose colours `look` may change. None if they hold nothing to score."""
+    task, tallies = TASKS[model.card.task], []
+    network = device.place(model.network).eval()
+    for start in range(0, len(tiles), batch):
+        cut = [tiles.tile(index) for index in range(start, min(start + batch, len(tiles)))]
+        images = look(device.images(np.stack([tile.image for tile in cut])))
+        with device.autocast():
+            outputs = network.infer(images, SCORING_CONFIDENCE)
+        tallies += [task.tally_tile(*pair, model.card) for pair in zip(cut, outputs, strict=True)]
+    if not tallies:
+        return None
+    score = mean_of_defined(task.scores(task.pool(tallies), model.card)[task.score])
+    return None if math.isnan(score) else score
 
 
 class WithMeanTeacher(Supervised):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import cv2
 import numpy as np
@@ -22,6 +23,8 @@ class Spot:
     sample: Sample
     view: View
     window: Window
+    limits: Window
+    """What a tile that is drawn near the window must stay within."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,16 @@ class TileSet:
         spots, rows = [], [np.zeros((0, classes + 1))]
         for sample in samples:
             view = sample.row.slide.at(mpp)
-            for scale in training.tile_scales:
+            for scale, place in product(training.tile_scales, sample.places or [view.whole]):
                 side = round(training.tile * scale)
-                windows = whole_tiles(
-                    view.size, side, 0 if sample.pseudo else round(training.tile_overlap * scale)
-                )
+                overlap = 0 if sample.pseudo else round(training.tile_overlap * scale)
+                windows = [
+                    window._replace(x=window.x + place.x, y=window.y + place.y)
+                    for window in whole_tiles((place.width, place.height), side, overlap)
+                ]
                 census = task.census(sample.labels, view, windows, classes)
                 labelled = np.flatnonzero(census[:, -1])
-                spots += [Spot(sample, view, windows[index]) for index in labelled]
+                spots += [Spot(sample, view, windows[index], place) for index in labelled]
                 rows.append(census[labelled])
         return cls(spots, np.concatenate(rows), training.tile)
 
@@ -66,8 +71,20 @@ class TileSet:
         order = np.random.default_rng(seed).permutation(len(self))
         return self.subset(np.sort(order[:count])), self.subset(np.sort(order[count:]))
 
+    def varied(self, count: int) -> "TileSet":
+        return self.subset(varied(self.census[:, :-1], count))
+
     def tile(self, index: int) -> Tile:
         return cut(self.spots[index], self.side)
+
+
+def varied(amounts: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rows of (N, C) amounts of each class, drawn in favour of the scarce classes."""
+    weights = amounts.astype(float) @ np.maximum(amounts.sum(axis=0), 1e-9).astype(float) ** -0.5
+    rows = np.flatnonzero(weights)
+    if len(rows) > count:
+        rows = np.sort(np.random.default_rng(0).choice(len(weights), count, False, weights / weights.sum()))
+    return rows
 
 
 def cut(spot: Spot, side: int) -> Tile:
@@ -155,6 +172,8 @@ class Sampler:
         window, jitter = spot.window, self._training.zoom_jitter
         side = round(window.width * (1 + jitter) ** rng.uniform(-1, 1))
         corner = np.array([window.x, window.y]) + window.width * rng.random(2) - side / 2
-        slack = np.array(spot.view.size) - side
-        x, y = np.clip(corner, np.minimum(slack, 0), np.maximum(slack, 0)).astype(int).tolist()
+        start, slack = np.array(spot.limits[:2]), np.array(spot.limits[2:]) - side
+        x, y = (
+            np.clip(corner, start + np.minimum(slack, 0), start + np.maximum(slack, 0)).astype(int).tolist()
+        )
         return replace(spot, window=Window(x, y, side, side))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fewslide.annotations.reading import plain
 from fewslide.errors import InputError, Problems, listed
 from fewslide.files import OutputFolder, recall
 from fewslide.inference.predictor import Predictor
@@ -12,6 +11,7 @@ from fewslide.models.bundle import Model, model_folder
 from fewslide.models.device import Device
 from fewslide.runs.checks import checked
 from fewslide.runs.cohort import Cohort, despite_damage
+from fewslide.study.classes import require_same_classes
 from fewslide.study.table import UNKNOWN
 from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
@@ -26,12 +26,7 @@ def evaluate(model: str | Path, study: str | Path, out: str | Path, *, device: s
     source = model_folder(Path(model))
     loaded, cohort = checked(Path(study), to_train=False)
     predictor = Predictor(Model.load(source), Device.choose(device))
-    card, settings = predictor.card, loaded.settings
-    if card.task != settings.task or list(map(plain, card.classes)) != list(map(plain, settings.classes)):
-        raise InputError(
-            f"The model was trained to {card.task} {card.classes}, but {study} is to {settings.task} "
-            f"{settings.classes}. The task and the classes must agree, in the same order."
-        )
+    require_same_classes(predictor.card, loaded.settings, "The model", study)
     if not cohort.test:
         way_out = listed(cohort.damaged) or "Put 'test' in the split column of those to score."
         raise InputError(f"{study} has no annotated test slide that can be read. {way_out}")

@@ -7,10 +7,9 @@ from typing import Any
 
 from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import judge, summarise
+from fewslide.inference.scoring import Judged, judge, summarise
 from fewslide.report.page import headline, render
 from fewslide.runs.cohort import Cohort
-from fewslide.tasks.base import Sample
 
 METRICS, REPORT = "metrics.json", "report.html"
 
@@ -34,16 +33,13 @@ def score_and_report(
     folder: OutputFolder,
     predictor: Predictor,
     cohort: Cohort,
-    validation: Sequence[Sample],
+    validation: Sequence[Judged],
     facts: Mapping[str, Any],
     histories: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, Any]:
     """Write metrics.json, with `facts` added, and the report, whose notes name the slides left out."""
     card, sources = predictor.card, [sample.row for sample in cohort.annotated]
-    judged = {
-        "validation": judge(predictor, validation, "Scoring validation slides"),
-        "test": judge(predictor, cohort.test, "Scoring test slides"),
-    }
+    judged = {"validation": validation, "test": judge(predictor, cohort.test, "Scoring test slides")}
     metrics: dict[str, Any] = {
         "format": 1,
         "task": card.task,
@@ -52,8 +48,7 @@ def score_and_report(
     }
     metrics |= {split: summarise(slides, card, sources) for split, slides in judged.items()}
     metrics |= {"unverified_sites": cohort.unverified_sites, "damaged": cohort.damaged, **facts}
-    left_out = [f"Left out: {message}" for message in cohort.damaged]
-    metrics["notes"] = list(dict.fromkeys([*left_out, *facts["notes"]]))
+    metrics["notes"] = list(dict.fromkeys([*cohort.left_out, *facts["notes"]]))
     page = render(metrics, card, judged["test"] or judged["validation"], histories)
     folder.remove([REPORT])
     with folder.writing(METRICS) as path:

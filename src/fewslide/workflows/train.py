@@ -9,6 +9,7 @@ from typing import Any
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
+from fewslide.inference.scoring import judge
 from fewslide.methods import apply_method
 from fewslide.models.bundle import CARD, WEIGHTS
 from fewslide.progress import say
@@ -57,14 +58,17 @@ def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Coh
     _publish_plan(folder, run)
     fitted = apply_method(run)
     _publish_model(folder, fitted.stage.folder, [sample.row for sample in cohort.annotated])
-    if run.task.needs_calibration and not run.validation:
+    if study.settings.task == "detect" and not run.validation:
         study.notes.append("No case could be held out, so the confidence threshold is not tuned.")
     facts = run.findings | study.settings.model_dump(include={"preset", "seed"})
     facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
     facts["notes"] = [*notes, *study.notes]
     histories = {name: model.history() for name, model in run.fitted.items()}
-    predictor = Predictor(fitted.load(), run.device)
-    return score_and_report(folder, predictor, cohort, run.validation, facts, histories)
+    unbiased = Predictor((run.validated or fitted).load(), run.device)
+    validation = judge(unbiased, run.validation, "Scoring validation slides")
+    return score_and_report(
+        folder, Predictor(fitted.load(), run.device), cohort, validation, facts, histories
+    )
 
 
 def _publish_model(folder: OutputFolder, stage: Path, trained_on: Sequence[Row]) -> None:

@@ -1,0 +1,1 @@
+"""What a lab shows a pathologist or a reviewer: comparisons, site shift, saliency and blinded ratings."""

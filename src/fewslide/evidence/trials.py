@@ -1,0 +1,130 @@
+"""A trial: one arm in one repeat, trained and scored. It is a stage, so a second comparison only reads it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewslide.evidence.pseudo_labels import pseudo_scores, pseudo_tally
+from fewslide.files import digest, file_digest, read_json, write_json
+from fewslide.inference.predictor import Predictor
+from fewslide.inference.scoring import Judged, case_tallies, category, grouped, judge, main_scores, rounded
+from fewslide.methods import apply_method
+from fewslide.metrics.bootstrap import resamples
+from fewslide.models.encoders import Encoder
+from fewslide.runs.cohort import Cohort, slide_key
+from fewslide.runs.run import Run
+from fewslide.runs.stages import Stages
+from fewslide.slides.artefacts import grandqc_path
+from fewslide.study.study import Study
+from fewslide.study.table import Row
+from fewslide.tasks import TASKS
+from fewslide.tasks.base import Sample
+
+ALL = "all cases"
+MAX_SITES = 12
+"""With more test sites than this, none is a group of its own."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Test cases that are scored together."""
+
+    cases: list[str]
+    scores: np.ndarray
+    """(C,), NaN for a class that the cases lack."""
+    drawn: np.ndarray
+    """(D, C): the scores in each bootstrap draw of the cases."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    groups: dict[str, Group]
+    by_case: dict[str, list[float | None]]
+    runs: list[dict[str, Any]]
+    """For each fold: the model's folder, the seconds of its stages, and the method's findings."""
+    pseudo_labels: dict[str, list[float | None]] | None
+
+
+def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample], root: Path) -> Trial:
+    """`truth` has the labels by which pseudo-labels are scored. No method sees them."""
+
+    def compute(folder: Path) -> None:
+        groups: dict[str, list[Judged]] = {ALL: []}
+        runs, tallies = [], []
+        for cohort in cohorts:
+            run = Run(replace(study, notes=[]), cohort, Stages(root))
+            fitted = apply_method(run)
+            judged = judge(Predictor(fitted.load(), run.device), cohort.test, "Scoring test slides")
+            groups[ALL] += judged
+            sources = [sample.row for sample in cohort.annotated]
+            for item in judged:
+                groups.setdefault(category(item.sample.row, sources), []).append(item)
+            tallies += [pseudo_tally(s, truth[s.row], run.card) for s in run.pseudo_labels if s.row in truth]
+            seconds = round(sum(run.stages.seconds.values()), 1)
+            runs.append(run.findings | {"model": fitted.key, "seconds": seconds, "notes": run.study.notes})
+        if len(sites := grouped(groups[ALL], lambda row: row.site)) <= MAX_SITES:
+            groups |= {f"site: {site}": items for site, items in sites.items()}
+        _save(folder, groups, study, runs, tallies)
+
+    folder = Stages(root).run("trial", _inputs(study, cohorts, truth), compute).folder
+    stored = read_json(folder / "trial.json")
+    with np.load(folder / "drawn.npz") as drawn:
+        groups = {
+            name: Group(group["cases"], np.array(group["scores"], float), drawn[f"arr_{index}"])
+            for index, (name, group) in enumerate(stored.pop("groups").items())
+        }
+    return Trial(groups, **stored)
+
+
+def _save(
+    folder: Path,
+    groups: Mapping[str, Sequence[Judged]],
+    study: Study,
+    runs: list[dict[str, Any]],
+    pseudo_tallies: Sequence[np.ndarray],
+) -> None:
+    task = TASKS[study.settings.task]
+    cases = {name: case_tallies(items, task) for name, items in groups.items()}
+    np.savez(folder / "drawn.npz", *(task.resampled(own, resamples(len(own))) for own in cases.values()))
+    scored = {
+        name: {
+            "cases": sorted({i.sample.row.case for i in items}),
+            "scores": rounded(main_scores(items, task)),
+        }
+        for name, items in groups.items()
+    }
+    by_case = grouped(groups[ALL], lambda row: row.case)
+    pseudo = pseudo_scores(pseudo_tallies) if pseudo_tallies else {}
+    trial = {
+        "groups": scored,
+        "by_case": {case: rounded(main_scores(items, task)) for case, items in by_case.items()},
+        "runs": runs,
+        "pseudo_labels": {name: rounded(values) for name, values in pseudo.items()} or None,
+    }
+    write_json(folder / "trial.json", trial)
+
+
+def _inputs(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample]) -> dict[str, Any]:
+    """All that the stages within a trial depend on. Named encoders never change, but a folder may."""
+    settings = study.settings
+
+    def described(row: Row, labels: Sample | None) -> list[object]:
+        return [slide_key(row), row.case, row.site, row.scanner, labels and labels.key]
+
+    masks = [grandqc_path(row.slide, study.grandqc) for cohort in cohorts for row in cohort.unannotated]
+    local = [name for name in (settings.encoder, settings.network.encoder) if (study.folder / name).is_dir()]
+    return {
+        "settings": settings.model_dump(mode="json", exclude={"device", "slides", "grandqc"}),
+        "cohorts": digest(
+            [
+                [[described(s.row, s) for s in part] for part in (cohort.annotated, cohort.test)]
+                + [[described(row, truth.get(row)) for row in cohort.unannotated]]
+                for cohort in cohorts
+            ]
+        ),
+        "grandqc": digest([mask and file_digest(mask) for mask in masks]),
+        "encoders": [Encoder.find(name, folder=study.folder).identity for name in local],
+    }

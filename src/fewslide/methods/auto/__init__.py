@@ -1,0 +1,1 @@
+"""Our own recipe, and its parts."""

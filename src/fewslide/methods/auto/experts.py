@@ -1,0 +1,187 @@
+"""A swarm that costs seconds: each expert is a ridge regression on a frozen encoder's vectors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewslide.files import read_json, write_json
+from fewslide.models.device import on_cpu
+from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.models.features import PatchFeatures
+from fewslide.progress import track
+from fewslide.runs.cohort import by_case
+from fewslide.runs.run import Run
+from fewslide.runs.stages import Stage
+from fewslide.study.settings import AUTO_WINDOW, Settings, Training
+from fewslide.tasks.base import Sample, Tile
+from fewslide.training.steps import class_weights
+from fewslide.training.tiles import TileSet, varied
+
+WINDOWS = 160
+"""Of all annotated cases together. A case gets an even share of them."""
+EXAMPLES = 4096
+"""Of one case."""
+RIDGE = {"segment": 1.0, "detect": 3.0}
+SHARPNESS = 5.0
+"""Of the softmax from cosines to the experts' weights. The single nearest expert did worse than a mix."""
+
+
+class Swarm(nn.Module):
+    """Each expert gives half its weight to its own case, and half to all the cases, as a generalist would."""
+
+    mean: Tensor
+    spread: Tensor
+    slopes: Tensor
+    offsets: Tensor
+    signatures: Tensor
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+
+    def mean_map(self) -> tuple[Tensor, Tensor]:
+        """The (C, D) weight and (C,) bias of the experts' plain mean."""
+        weight = self.slopes.mean(0).T / self.spread
+        return weight, self.offsets.mean(0) - weight @ self.mean
+
+    def forward(self, vectors: Tensor, focus: int) -> Tensor:
+        """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it.
+
+        The shares sum to 1, but may leave the range from 0 to 1.
+        """
+        with torch.autocast(vectors.device.type, enabled=False):
+            vectors = (vectors - self.mean) / self.spread
+            shares = vectors @ self.slopes + self.offsets[:, None]
+            own = _signature(vectors, shares.mean(0).clamp(0, 1), focus)
+            return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
+
+
+def _signature(vectors: Tensor, shares: Tensor, focus: int) -> Tensor:
+    """The direction of the mean vector of the class `focus`, such as the tumour."""
+    return functional.normalize((shares[:, focus].square() + 1e-3) @ vectors, dim=0)
+
+
+def solve(cases: Sequence[tuple[Tensor, Tensor]], focus: int, ridge: float) -> dict[str, Tensor]:
+    """A Swarm's tensors, from each case's (N, D) vectors and (N, C) class shares."""
+    totals = torch.stack([shares.sum(0) for _, shares in cases]).sum(0)
+    balance = torch.tensor(class_weights(totals.double().numpy(), 0.5), dtype=torch.float32)
+    count = sum(len(vectors) for vectors, _ in cases)
+    mean = torch.stack([vectors.float().sum(0) for vectors, _ in cases]).sum(0) / count
+    squares = torch.stack([(vectors - mean).square().sum(0) for vectors, _ in cases])
+    spread = (squares.sum(0) / count).sqrt() + 1e-3
+
+    def moments(vectors: Tensor, shares: Tensor) -> Tensor:
+        """Weighted sums of (vector, 1) times (vector, 1, shares). Its entry for 1 times 1 is the weight."""
+        inputs, targets = functional.pad((vectors - mean) / spread, (0, 1), value=1), shares * balance
+        weighted = inputs * targets.sum(1, keepdim=True)
+        return torch.cat([weighted.T @ inputs, inputs.T @ targets], 1)
+
+    width = len(mean)
+    pooled = torch.zeros(width + 1, width + 1 + len(totals))
+    for case in cases:
+        pooled += moments(*case)
+    penalty = torch.diag(functional.pad(torch.full((width,), ridge), (0, 1)))
+    solutions = []
+    for case in cases:
+        own = moments(*case)
+        mixed = (own / own[width, width] + pooled / pooled[width, width]) / 2
+        solutions.append(torch.linalg.solve(mixed[:, : width + 1] + penalty, mixed[:, width + 1 :]))
+    stacked = torch.stack(solutions)
+    signatures = torch.stack([_signature((v - mean) / spread, shares, focus) for v, shares in cases])
+    found = {"slopes": stacked[:, :width], "offsets": stacked[:, width], "signatures": signatures}
+    return {"mean": mean, "spread": spread} | found
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    stage: Stage
+    encoder: EncoderSpec
+    features: Callable[[], PatchFeatures]
+    focus: int
+
+    def sizes(self) -> dict[str, Any]:
+        return read_json(self.stage.folder / "sizes.json")
+
+    def load(self) -> Swarm:
+        return Swarm(load_file(self.stage.folder / "swarm.safetensors"))
+
+
+def fit_experts(
+    run: Run, encoder: Encoder, features: Callable[[], PatchFeatures], samples: Sequence[Sample]
+) -> Experts:
+    settings = run.settings
+    focus = settings.expert_indices[0]
+    windows = max(WINDOWS // len(by_case(run.annotated + run.validation)), 2)
+    shared = {"encoder": encoder.identity, "mpp": settings.mpp, "windows": windows}
+    cases = [
+        run.stages.run(
+            "examples",
+            shared | {"samples": [sample.key for sample in own]},
+            partial(_encode_case, run, features, own, windows),
+        )
+        for own in track(list(by_case(samples).values()), "Encoding annotated cases")
+    ]
+
+    def compute(folder: Path) -> None:
+        loaded = [load_file(case.folder / "examples.safetensors") for case in cases]
+        examples = [(case["vectors"], case["shares"]) for case in loaded if len(case["shares"])]
+        save_file(on_cpu(solve(examples, focus, RIDGE[settings.task])), folder / "swarm.safetensors")
+        write_json(folder / "sizes.json", _sizes(samples, settings))
+
+    stage = run.stages.run("experts", {"cases": [case.key for case in cases], "focus": focus}, compute)
+    return Experts(stage, encoder.spec, features, focus)
+
+
+def _sizes(samples: Sequence[Sample], settings: Settings) -> dict[str, Any]:
+    sizes = np.concatenate([s.labels.boxes.sizes * s.row.slide.mpp / settings.mpp for s in samples])
+    classes = np.concatenate([sample.labels.boxes.classes for sample in samples])
+    counts, sums = (
+        np.bincount(classes, w, len(settings.classes)) for w in (None, np.log(sizes).mean(axis=1))
+    )
+    return {"counts": counts.tolist(), "log_sizes": (sums / np.maximum(counts, 1)).tolist()}
+
+
+@torch.inference_mode()
+def _encode_case(
+    run: Run, features: Callable[[], PatchFeatures], samples: Sequence[Sample], windows: int, folder: Path
+) -> None:
+    classes = len(run.settings.classes)
+    tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=AUTO_WINDOW))
+    vectors, shares = [], [torch.zeros(0, classes)]
+    examples_of = _cells if run.settings.task == "segment" else _objects
+    for index in varied(tiles.census[:, :-1], windows):
+        tile, network = tiles.tile(index), features()
+        width, height = (-(-min(side, AUTO_WINDOW) // 32) * 32 for side in tiles.spots[index].view.size)
+        tile = replace(tile, image=tile.image[:height, :width], area=tile.area[:height, :width])
+        with run.device.autocast():
+            found = examples_of(tile, network, run.device.images(tile.image[None])[0], classes)
+        vectors.append(found[0].half().cpu())
+        shares.append(found[1])
+    joined = torch.cat(shares)
+    kept = varied(joined.numpy(), EXAMPLES)
+    examples = {"vectors": torch.cat(vectors or [torch.zeros(0, 0)])[kept], "shares": joined[kept]}
+    save_file(on_cpu(examples), folder / "examples.safetensors")
+
+
+def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    if not len(tile.boxes):
+        return torch.zeros(0, network.width), torch.zeros(0, classes)
+    vectors = network.at(image, torch.from_numpy(tile.boxes.xyxy).float())
+    return vectors, functional.one_hot(torch.from_numpy(tile.boxes.classes), classes).float()
+
+
+def _cells(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """The shares of a cell that is labelled in part sum to less than 1, and it counts that much less."""
+    grid = network(image)
+    present = (torch.from_numpy(tile.area) == torch.arange(classes)[:, None, None]).float()
+    shares = functional.adaptive_avg_pool2d(present, (grid.shape[1], grid.shape[2]))
+    return grid.flatten(1).T, shares.flatten(1).T

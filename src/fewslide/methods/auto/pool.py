@@ -1,0 +1,62 @@
+"""A bounded, varied sample of the unannotated slides, so that more of them cost little more."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from fewslide.progress import track
+from fewslide.runs.run import Run
+from fewslide.slides.grid import Window, cover
+from fewslide.slides.tissue import find_tissue
+from fewslide.study.settings import AUTO_WINDOW
+from fewslide.study.table import Row
+from fewslide.tasks.base import value_shares
+
+MIN_WINDOWS = 2
+"""Of a slide, on average. Finding a slide's tissue and artefacts is not worth fewer."""
+
+Pool = dict[Row, tuple[Window, ...]]
+
+
+def in_turns(rows: Sequence[Row], seed: int) -> list[Row]:
+    """Every case before any case's second slide, and within that the sites in turn."""
+    by_key = sorted(rows, key=lambda row: row.slide.key)
+    of_case, of_site, turns = Counter[str](), Counter[tuple[str, int]](), {}
+    for index in np.random.default_rng(seed).permutation(len(rows)):
+        row = by_key[index]
+        of_case[row.case] += 1
+        of_site[row.site, of_case[row.case]] += 1
+        turns[row] = of_case[row.case], of_site[row.site, of_case[row.case]]
+    return sorted(turns, key=turns.__getitem__)
+
+
+def teacher_grid(run: Run) -> tuple[int, int]:
+    """The side and overlap of the windows that are labelled. Only boxes need an overlap."""
+    overlap = run.card.overlap if run.settings.task == "detect" else 0
+    return max(AUTO_WINDOW, 3 * overlap), overlap
+
+
+def choose_pool(run: Run) -> Pool:
+    """Windows on tissue, shared evenly between the slides. What small slides cannot use goes to the rest."""
+    settings, (side, overlap) = run.settings, teacher_grid(run)
+    budget = max(settings.auto.windows * run.plan.speed * AUTO_WINDOW**2 // side**2, 1)
+    ranked = {}
+    for row in track(
+        in_turns(run.unannotated, settings.seed)[: -(-budget // MIN_WINDOWS)], "Sampling tissue"
+    ):
+        view, tissue = row.slide.at(settings.mpp), find_tissue(row.slide, settings.tissue)
+        windows = [w for w in cover(view.size, side, overlap) if tissue.touches(w.level0(view.scale))]
+        if windows:
+            amounts = value_shares(tissue, view, windows, 1)[:, 0] * [w.width * w.height for w in windows]
+            # Sorting by these keys draws without replacement, in proportion to the square of the tissue.
+            keys = np.random.default_rng([settings.seed, int(row.slide.key, 16)]).exponential(
+                size=len(windows)
+            )
+            order = np.argsort(keys / np.maximum(amounts, 1e-9) ** 2)[:budget]
+            ranked[row] = [windows[index] for index in order if amounts[index]]
+    turns = sorted(
+        ((rank, row) for row, own in ranked.items() for rank in range(len(own))), key=lambda t: t[0]
+    )
+    counts = Counter(row for _, row in turns[:budget])
+    return {row: tuple(sorted(ranked[row][:n], key=lambda w: (w.y, w.x))) for row, n in counts.items()}

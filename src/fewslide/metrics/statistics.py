@@ -1,0 +1,60 @@
+"""Tests between methods. Each value is the score of one repeat or one case, never of a tile."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+LEVEL = 0.05
+MIN_VALUES = 3
+"""With fewer, no interval and no p-value is given."""
+
+
+def _testable(*groups: np.ndarray) -> bool:
+    """Whether there are enough values, and any spread to measure a difference against."""
+    enough = all(len(group) >= MIN_VALUES and not np.isnan(group).any() for group in groups)
+    return enough and any(np.ptp(group) > 1e-12 for group in groups)
+
+
+def _constant_groups() -> warnings.catch_warnings:
+    """SciPy warns where one of the groups has no spread, though the result holds."""
+    return warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+
+
+def mean_interval(values: np.ndarray) -> list[float] | None:
+    """Student's 95% interval of the mean."""
+    if not _testable(values):
+        return None
+    return [float(bound) for bound in stats.ttest_1samp(values, 0).confidence_interval()]
+
+
+def paired_t(first: np.ndarray, second: np.ndarray) -> float | None:
+    return float(stats.ttest_rel(first, second).pvalue) if _testable(first - second) else None
+
+
+def welch(first: np.ndarray, second: np.ndarray) -> float | None:
+    if not _testable(first, second):
+        return None
+    with _constant_groups():
+        return float(stats.ttest_ind(first, second, equal_var=False).pvalue)
+
+
+def dunnett(groups: Sequence[np.ndarray], control: np.ndarray) -> list[float | None]:
+    """Each group against the control, with the error rate held over all of them."""
+    usable = [index for index, group in enumerate(groups) if _testable(group, control)]
+    found = {}
+    if usable:
+        with _constant_groups():
+            result = stats.dunnett(
+                *(groups[i] for i in usable), control=control, rng=np.random.default_rng(0)
+            )
+        found = dict(zip(usable, result.pvalue.tolist(), strict=True))
+    return [found.get(index) for index in range(len(groups))]
+
+
+def benjamini_hochberg(p_values: Sequence[float | None]) -> list[float | None]:
+    """The p-values adjusted for the false discovery rate among those that exist."""
+    known = [p for p in p_values if p is not None]
+    adjusted = iter(stats.false_discovery_control(known).tolist() if known else [])
+    return [None if p is None else next(adjusted) for p in p_values]

@@ -1,0 +1,104 @@
+"""A frozen encoder as a map from an image to a vector, or to a grid of them."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewslide.models.device import Device
+from fewslide.models.encoders import Encoder, EncoderSpec, build_encoder
+from fewslide.models.networks import Normalise
+
+TILE = 224
+"""Images are encoded in tiles of about this side, since attention costs the square of the area."""
+DEPTHS = 3
+
+
+class Embedder(nn.Module):
+    """Gives (B, D) vectors."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.normalise = Normalise(spec)
+        self.encoder = build_encoder(spec, num_classes=0)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(self.normalise(images)).float()
+
+
+class PatchFeatures(nn.Module):
+    """Joins the maps of three depths. The early ones carry texture, and the last one carries meaning."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        with torch.device("meta"):
+            whole: Any = build_encoder(spec, features_only=True)
+        steps = [stage["reduction"] for stage in whole.feature_info.info]
+        coarse = [index for index, step in enumerate(steps) if step >= 8] or [len(steps) - 1]
+        depths = sorted({coarse[math.ceil(n * len(coarse) / DEPTHS) - 1] for n in range(1, DEPTHS + 1)})
+        self.normalise = Normalise(spec)
+        self.encoder = build_encoder(spec, features_only=True, out_indices=depths)
+        self.width = sum(whole.feature_info.info[depth]["num_chs"] for depth in depths)
+        self._multiple, self._stride = steps[depths[-1]], steps[depths[len(depths) // 2]]
+
+    def forward(self, image: Tensor) -> Tensor:
+        """(3, H, W) RGB from 0 to 1, to (D, h, w). The grid is stretched evenly over the image."""
+        tiles = self._tiles(image)
+        maps = self._maps(tiles.flatten(0, 1)).unflatten(0, tiles.shape[:2])
+        return maps.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+
+    def at(self, image: Tensor, boxes: Tensor) -> Tensor:
+        """(N, D): the vectors at the centres of (N, 4) boxes. Tiles without a centre are not encoded."""
+        tiles, boxes = self._tiles(image), boxes.to(image)
+        across, size = (
+            boxes.new_tensor([tiles.shape[1], tiles.shape[0]]),
+            boxes.new_tensor(image.shape[:0:-1]),
+        )
+        places = ((boxes[:, :2] + boxes[:, 2:]) / 2 / size).clamp(0, 0.9999) * across
+        needed, owners = (places[:, 1].long() * tiles.shape[1] + places[:, 0].long()).unique(
+            return_inverse=True
+        )
+        vectors = boxes.new_zeros(len(boxes), self.width)
+        for index, maps in enumerate(self._maps(tiles.flatten(0, 1)[needed])):
+            within = places[owners == index].frac()[None, None] * 2 - 1
+            vectors[owners == index] = functional.grid_sample(
+                maps[None], within, "bilinear", "border", False
+            )[0, :, 0].T
+        return vectors
+
+    def _tiles(self, image: Tensor) -> Tensor:
+        """(rows, columns, 3, height, width)."""
+        rows, columns = (max(round(extent / TILE), 1) for extent in image.shape[1:])
+        height, width = (
+            max(round(extent / count / self._multiple), 1) * self._multiple
+            for extent, count in zip(image.shape[1:], (rows, columns), strict=True)
+        )
+        fitted = functional.interpolate(image[None], (rows * height, columns * width), mode="bilinear")
+        return fitted.reshape(3, rows, height, columns, width).permute(1, 3, 0, 2, 4)
+
+    def _maps(self, tiles: Tensor) -> Tensor:
+        grid = [side // self._stride for side in tiles.shape[2:]]
+        depths = self.encoder(self.normalise(tiles))
+        return torch.cat(
+            [functional.interpolate(d.float(), grid, mode="bilinear", antialias=True) for d in depths], 1
+        )
+
+
+F = TypeVar("F", Embedder, PatchFeatures)
+
+
+def frozen(kind: type[F], encoder: Encoder, device: Device) -> Callable[[], F]:
+    """Builds the module on first use, which a resumed run may never reach."""
+
+    @cache
+    def build() -> F:
+        torch.manual_seed(0)
+        module = kind(encoder.spec)
+        encoder.load_into(module.encoder)
+        return device.place(module).eval().requires_grad_(False)
+
+    return build

@@ -1,0 +1,63 @@
+"""A detector whose finds are looked at again, through a frozen encoder."""
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from fewslide.models.encoders import EncoderSpec
+from fewslide.models.features import PatchFeatures
+from fewslide.models.networks import RUNNERS_UP_BELOW, LightDetector, Network, Objects, box_rows
+
+SIZE_PRIOR = 200
+"""A class with this many annotated objects gets half of the correction to its size."""
+
+
+class OpinionSpec(BaseModel):
+    encoder: EncoderSpec
+    share: float
+    """The weight of the second opinion, against the detector's own."""
+    counts: list[int]
+    log_sizes: list[float]
+    """For each class, the annotated objects' number, and the mean log of the root of their area in pixels."""
+
+
+class WithSecondOpinion(Network):
+    """The detector finds the objects. A linear map of the encoder's vector at each has a say in its class."""
+
+    def __init__(self, detector: LightDetector, features: PatchFeatures, spec: OpinionSpec) -> None:
+        super().__init__()
+        self.detector, self.features, self._spec = detector, features, spec
+        self.probe = nn.Linear(features.width, len(spec.counts))
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.detector.backbone
+
+    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
+        found = zip(images, self.detector.objects(images, confidence), strict=True)
+        return [self._reviewed(image, *objects) for image, objects in found]
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return [box_rows(*objects, confidence) for objects in self.objects(images, confidence)]
+
+    def _reviewed(self, image: Tensor, boxes: Tensor, sure: Tensor, shares: Tensor) -> Objects:
+        likely = sure > RUNNERS_UP_BELOW  # The encoder is slow, so it sees only the tiles that hold these.
+        if likely.any():
+            vectors = self.features.at(image.detach(), boxes[likely].detach())
+            with torch.autocast(image.device.type, enabled=False):
+                mixed = shares[likely].clamp(min=1e-20).log().lerp(self.probe(vectors), self._spec.share)
+            shares = shares.index_put((likely,), mixed.softmax(1))
+        return self._resized(boxes, shares.argmax(1)), sure, shares
+
+    def _resized(self, boxes: Tensor, classes: Tensor) -> Tensor:
+        """A detector draws a scarce class at the size of the common ones, such as a large cell's nucleus.
+
+        So a box moves towards its class's size, but only away from the common size, and by no more than the
+        two differ. A class of the common size is left alone.
+        """
+        counts, typical = boxes.new_tensor(self._spec.counts), boxes.new_tensor(self._spec.log_sizes)
+        apart = ((typical - typical @ counts / counts.sum()) * (counts > 0))[classes]
+        centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+        short = (typical[classes] - (2 * halves).log().mean(1)).clamp(apart.clamp(max=0), apart.clamp(min=0))
+        halves = halves * (short * SIZE_PRIOR / (SIZE_PRIOR + counts[classes])).exp()[:, None]
+        return torch.cat([centres - halves, centres + halves], 1)

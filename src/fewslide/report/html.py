@@ -1,0 +1,74 @@
+"""What all pages share. Each is one file that opens offline, and in which users' names stay text."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+SCORE_NAMES = {"dice": "Dice", "ap50": "AP50"}
+MEAN_NAMES = {"dice": "mean Dice", "ap50": "mAP50"}
+Table = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Page:
+    headline: str
+    html: str
+    figures: Mapping[str, bytes] = field(default_factory=dict)
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    """A figure's numbers are the table of its name."""
+
+    @classmethod
+    def of(
+        cls,
+        template: str,
+        headline: str,
+        figures: Mapping[str, bytes],
+        tables: Mapping[str, Table],
+        **values: Any,
+    ) -> "Page":
+        return cls(headline, filled(template, headline=headline, figures=figures, **values), figures, tables)
+
+
+def filled(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(**values)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _number(value: float | None, form: str = ".3f") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _bounds(pair: Sequence[float] | None, form: str = ".3f") -> str:
+    return f"{pair[0]:{form}} to {pair[1]:{form}}" if pair else "–"
+
+
+def p_text(value: float | None) -> str:
+    return "–" if value is None else "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def jpeg(picture: np.ndarray, quality: int = 80) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "JPEG", quality=quality, subsampling=0 if quality > 90 else 2)
+    return _embedded(buffer.getvalue(), "jpeg")
+
+
+def _embedded(data: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("fewslide.report"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+_templates.filters.update(
+    score=_number, bounds=_bounds, p=p_text, svg=partial(_embedded, kind="svg+xml"), jpeg=jpeg
+)

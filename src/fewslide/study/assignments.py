@@ -1,0 +1,41 @@
+"""Settings and places as they are typed in a command."""
+
+import tomllib
+from typing import Any
+
+from fewslide.errors import InputError
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """KEY=VALUE. The value is read as TOML where it can be, and else is text."""
+    key, value = _split(text, "KEY=VALUE, as in swarm.k=7")
+    return key, _typed(value)
+
+
+def variation(text: str) -> tuple[str, list[Any]]:
+    """KEY=V1,V2. A value that holds a comma needs TOML's quotes or brackets, and then so do the others."""
+    key, values = _split(text, "KEY=V1,V2, as in swarm.k=3,5,7")
+    listed = _typed(f"[{values}]")
+    return key, listed if isinstance(listed, list) else [_typed(value.strip()) for value in values.split(",")]
+
+
+def point(text: str) -> tuple[float, float]:
+    try:
+        x, y = map(float, text.split(","))
+    except ValueError as error:
+        raise InputError(f"{text!r} should be X,Y, as in 12000,8400.") from error
+    return x, y
+
+
+def _split(text: str, form: str) -> tuple[str, str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"{text!r} should be {form}.")
+    return key, value
+
+
+def _typed(value: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return value

@@ -1,0 +1,34 @@
+"""Classes by name, whatever their case or spacing."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from fewslide.annotations.reading import plain
+from fewslide.errors import InputError
+
+
+class HasClasses(Protocol):
+    """A study's settings, or a model's card."""
+
+    @property
+    def task(self) -> str: ...
+
+    @property
+    def classes(self) -> list[str]: ...
+
+
+def class_index(name: str, classes: Sequence[str]) -> int:
+    known = list(map(plain, classes))
+    if plain(name) not in known:
+        raise InputError(f"{name!r} is not one of the classes ({', '.join(classes)}).")
+    return known.index(plain(name))
+
+
+def require_same_classes(
+    first: HasClasses, second: HasClasses, first_name: object, second_name: object
+) -> None:
+    if first.task != second.task or list(map(plain, first.classes)) != list(map(plain, second.classes)):
+        raise InputError(
+            f"{first_name} is to {first.task} {first.classes}, but {second_name} is to {second.task} "
+            f"{second.classes}. The task and the classes must agree, in the same order."
+        )

@@ -1,0 +1,127 @@
+"""`fewslide explain`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fewslide.annotations.labels import Labels
+from fewslide.errors import InputError
+from fewslide.evidence.mistakes import TILE, Place, notable_places, place_at
+from fewslide.files import OutputFolder
+from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
+from fewslide.inference.scoring import Judged, judge, main_scores
+from fewslide.metrics.bootstrap import mean_of_defined
+from fewslide.models.bundle import Card, Model, model_folder, read_card
+from fewslide.models.device import Device
+from fewslide.report.explaining import Witness, described, explanation_page
+from fewslide.report.html import MEAN_NAMES, counted
+from fewslide.runs.checks import checked
+from fewslide.slides.rasters import Area
+from fewslide.slides.slide import Slide
+from fewslide.study.classes import class_index, require_same_classes
+from fewslide.study.table import UNKNOWN, Row
+from fewslide.tasks import TASKS
+from fewslide.workflows.findings import Findings, publish, reserve
+
+MAX_ERRORS = 48
+"""With two models, this keeps the page under 20 MB."""
+
+
+def explain(
+    model: str | Path,
+    source: str | Path,
+    out: str | Path,
+    *,
+    against: str | Path | None = None,
+    at: tuple[float, float] | None = None,
+    class_name: str | None = None,
+    errors: int = 12,
+    slide_mpp: float | None = None,
+    device: str = "auto",
+) -> Findings:
+    """Show with Grad-CAM where a model looked, and write explain.html and explain.json.
+
+    `source` is a study, for a success of each class and the worst `errors` on its test rows. Or it is a
+    slide, with `at` in the pixels that QuPath shows. `against` is a second model, shown beside the first.
+    """
+    if not 0 <= errors <= MAX_ERRORS:
+        raise InputError(f"The number of errors to show must be from 0 to {MAX_ERRORS}.")
+    folders = [model_folder(Path(path)) for path in (model, against) if path]
+    card, source, chosen = read_card(folders[0]), Path(source), Device.choose(device)
+    require_same_classes(read_card(folders[-1]), card, folders[-1], folders[0])
+    only = None if class_name is None else class_index(class_name, card.classes)
+    if (source.is_dir() or source.suffix.lower() == ".toml") == (at is not None):
+        raise InputError("Give a study, or else a slide with the place to explain, as in --at 12000,8400.")
+    with OutputFolder(Path(out)) as folder:
+        reserve(folder, "explain")
+        predictors = [Predictor(Model.load(path), chosen) for path in folders]
+        notes: list[str] = []
+        truth: dict[Row, Labels] = {}
+        if at is None:
+            judged = _on_study(predictors, source, notes)
+            places, headline = notable_places(judged[0], card, errors, only), _headline(judged, card)
+            truth = {item.sample.row: item.sample.labels for item in judged[0]}
+            predicted = [{item.sample.row: item.predicted for item in own} for own in judged]
+        else:
+            place, predicted = _on_slide(
+                predictors, Slide.open(source, slide_mpp, "with --slide-mpp"), at, only
+            )
+            places, headline = [place], f"Where the model looked for {card.classes[place.explained]}."
+        # Loaded afresh, since a network that has predicted may hold tensors that allow no gradients.
+        witnesses = [
+            Witness(str(path), Model.load(path), own) for path, own in zip(folders, predicted, strict=True)
+        ]
+        results = {"format": 1, "places": [described(place, card) for place in places], "notes": notes}
+        return publish(
+            folder, "explain", results, explanation_page(headline, places, truth, witnesses, chosen, notes)
+        )
+
+
+def _on_study(predictors: Sequence[Predictor], path: Path, notes: list[str]) -> list[list[Judged]]:
+    study, cohort = checked(path, to_train=False)
+    require_same_classes(study.settings, predictors[0].card, path, "the model")
+    notes += [*cohort.left_out, *study.notes]
+    if not cohort.test:
+        notes.append(
+            "There is no annotated test slide. These are train rows, which the model may have learnt."
+        )
+    if not cohort.test and not cohort.annotated:
+        raise InputError(f"{path} has no annotated slide. Give a slide and --at instead.")
+    return [
+        judge(predictor, cohort.test or cohort.annotated, "Looking for errors") for predictor in predictors
+    ]
+
+
+def _headline(judged: Sequence[Sequence[Judged]], card: Card) -> str:
+    task = TASKS[card.task]
+    first, *second = (f"{mean_of_defined(main_scores(own, task)):.3f}" for own in judged)
+    cases = counted(len({item.sample.row.case for item in judged[0]}), "case")
+    text = (
+        f"On {cases}, {MEAN_NAMES[task.score]} is {first}{f' for A and {second[0]} for B' if second else ''}."
+    )
+    matrix = np.array(task.details(task.pool([item.tally for item in judged[0]]), card)["confusion"])
+    np.fill_diagonal(matrix, 0)
+    if not matrix.any():
+        return text
+    true, found = (
+        [*card.classes, "no object"][index] for index in np.unravel_index(matrix.argmax(), matrix.shape)
+    )
+    return f"{text} {'A' if second else 'The model'}'s commonest error is to take {true} for {found}."
+
+
+def _on_slide(
+    predictors: Sequence[Predictor], slide: Slide, at: tuple[float, float], only: int | None
+) -> tuple[Place, list[dict[Row, Labels]]]:
+    x, y = at
+    if not (0 <= x < slide.size[0] and 0 <= y < slide.size[1]):
+        raise InputError(f"{at[0]:g}, {at[1]:g} is not on {slide.path.name}.")
+    card = predictors[0].card
+    step = max(TILE, card.overlap) * card.mpp / slide.mpp
+    near = np.zeros([int(extent / step) + 1 for extent in reversed(slide.size)], bool)
+    near[max(int(y / step) - 1, 0) : int(y / step) + 2, max(int(x / step) - 1, 0) : int(x / step) + 2] = True
+    row = Row(slide.path.name, slide.path.name, slide, None, UNKNOWN, UNKNOWN, UNKNOWN, "test", False)
+    predicted = [
+        {row: predictor.predict(slide, Area(near, step), SCORING_CONFIDENCE)} for predictor in predictors
+    ]
+    return place_at(row, (x, y), predicted[0][row], card, only), predicted

@@ -1,0 +1,94 @@
+"""`fewslide review`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fewslide.errors import InputError, located
+from fewslide.evidence.arms import make_arms
+from fewslide.evidence.blinding import Item, pseudo_label_items, shuffled, translation_items
+from fewslide.files import OutputFolder, digest
+from fewslide.methods import apply_method
+from fewslide.report.reviewing import MEANINGS, review_page
+from fewslide.runs.cohort import Cohort
+from fewslide.runs.run import Run
+from fewslide.runs.stages import Stages
+from fewslide.study.config import all_overrides, overridden, settings_from
+from fewslide.study.study import Study
+from fewslide.workflows.findings import Findings, publish, reserve, study_for
+
+NAME = "review"
+_LABELLING = ("auto", "pseudo-label", "swarm", "gan-pseudo-label")
+
+
+def review(
+    study: str | Path,
+    out: str | Path,
+    *,
+    of: str = "translations",
+    methods: str | Sequence[str] | None = None,
+    count: int = 5,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Findings:
+    """Write review.html, which raters get, and review.json, the key that unblinds it.
+
+    It shows `count` crops of each class and site: their translations, or the pseudo-labels of `methods`.
+    Where `out` is a training run, its settings and stages are used.
+    """
+    if of not in MEANINGS:
+        raise InputError(f"There is no review of {of!r}. Choose {' or '.join(MEANINGS)}.")
+    if methods and of == "translations":
+        raise InputError("Methods are for a review of pseudo-labels. Add --of pseudo-labels.")
+    if count < 1:
+        raise InputError("The count must be 1 or more.")
+    loaded, cohort = study_for(Path(out), Path(study), all_overrides(settings, preset=preset))
+    with OutputFolder(Path(out)) as folder:
+        reserve(folder, NAME)
+        run = Run(loaded, cohort, Stages(folder.path / "stages"))
+        if of == "translations":
+            items = translation_items(run, count)
+        else:
+            items = _pseudo_label_items(loaded, cohort, run.stages, methods or loaded.settings.method, count)
+        if not items:
+            raise InputError(f"There are no {of} to review: the slides gave no crop.")
+        items = shuffled(items, loaded.settings.seed)
+        name = digest(
+            [[item.crop.key, item.facts, item.translation and item.translation[0].key] for item in items]
+        )
+        if folder.memory.setdefault("review_name", name) != name:
+            raise InputError(
+                f"{out} holds another review, whose key raters' files need. Choose another folder."
+            )
+        key = {"format": 1, "review": name, "of": of, "classes": loaded.settings.classes}
+        key["items"] = list(map(_unblinded, items))
+        page = review_page(name, of, items, run.card, loaded.settings.style.tile)
+        findings = publish(folder, NAME, key, page)
+    cohort.raise_damage(str(findings))
+    return findings
+
+
+def _pseudo_label_items(
+    study: Study, cohort: Cohort, stages: Stages, methods: str | Sequence[str], count: int
+) -> list[Item]:
+    studies, labels = {}, {}
+    for arm in make_arms(methods, {}):
+        with located(arm.name):
+            studies[arm.name] = replace(
+                study, settings=settings_from(overridden(study.settings.model_dump(), arm.overrides))
+            )
+            if studies[arm.name].settings.method not in _LABELLING:
+                raise InputError("it makes no pseudo-labels. Name a method that does with --methods.")
+    for name, own in studies.items():
+        run = Run(own, cohort, stages)
+        apply_method(run)
+        labels[name] = run.pseudo_labels
+    return pseudo_label_items(labels, study.settings, count)
+
+
+def _unblinded(item: Item) -> dict[str, Any]:
+    crop = item.crop
+    left, top, right, bottom = crop.window.level0(crop.view.scale)
+    place = {"slide": crop.sample.row.name, "x": round((left + right) / 2), "y": round((top + bottom) / 2)}
+    return place | {"groups": item.facts}
