@@ -96,9 +96,7 @@ def main():
     for name, groups in {"case": (source_cases, target_cases), "crop": [np.arange(CROPS)] * 2}.items():
         before, after, floor = distances(*vectors, *groups)
         cut = (before - after) / (before - floor)
-        print(
-            f"Halves by {name}: FID {before:.1f} before, {after:.1f} after, {floor:.1f} within; cut by {cut:.0%}"
-        )
+        print(f"Halves by {name}: FID {before:.1f} to {after:.1f}, {floor:.1f} within; cut by {cut:.0%}")
     print(f"SSIM against the input: {mean_ssim(*pictures[:2]):.3f}")
     generator, way = translators.generators[options.source, options.target]
     published = device.place(Generator(load_settings(options.study, {"preset": "paper"}).style)).eval()

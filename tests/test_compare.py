@@ -156,6 +156,7 @@ def test_each_arm_has_the_nearest_baseline():
         ({"vary": {"source_site": ["Nort"]}}, "Did you mean 'North'"),
         ({"vary": {"adapt_sites": ["Nowhere"]}}, "no train row is from"),
         ({"vary": {"seed": [1, 2]}}, "seed cannot differ"),
+        ({"methods": "swarm", "vary": {"encoder": ["dinov2-s", "dino-s"]}}, "no encoder 'dino-s'"),
         ({"folds": 9}, "cannot make 9 folds"),
         ({"classes": ["Bone"]}, "not one of the classes"),
     ],

@@ -1,6 +1,7 @@
 """One tiled predictor for every task. Memory holds a few windows, however large the slide."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.ahead import ahead
+from fewslide.metrics.boxes import first_choices
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.models.networks import SIDE_MULTIPLE
@@ -57,7 +59,9 @@ class Predictor:
                         device.images(image[None]), card.confidence if confidence is None else confidence
                     )
                 stitcher.add(view, window, outputs[0])
-        return stitcher.finish()
+        found = stitcher.finish()
+        # A model's own threshold may be so low that runner-up classes pass it.
+        return replace(found, boxes=first_choices(found.boxes)) if confidence is None else found
 
 
 def _padded(view: View, window: Window) -> np.ndarray:

@@ -22,7 +22,7 @@ RECIPES: dict[str, Callable[[Run], Fitted]] = {
 
 def apply_method(run: Run) -> Fitted:
     method = run.settings.method
-    if not run.unannotated and method not in ("supervised", "gan"):
+    if not run.unannotated and method not in ("auto", "supervised", "gan"):
         fallback = "gan" if method == "gan-pseudo-label" else "supervised"
         run.study.notes.append(
             f"There is no unannotated slide for {method} to use, so the method was {fallback}."

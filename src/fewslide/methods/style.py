@@ -74,7 +74,10 @@ def fit_translators(run: Run) -> Translators:
         sites = sorted({site for pair in together for site in pair})
         tissue = {site: tissue_of(site) for site in sites}
         numbered = [(sites.index(first), sites.index(second)) for first, second in together]
-        inputs = run.settings.model_dump(include={"style", "seed", "mpp"}) | {"pairs": numbered}
+        inputs = run.settings.model_dump(include={"seed", "mpp"})
+        inputs["style"] = style.model_dump(exclude={"shared", "max_lengths"})
+        if style.shared:
+            inputs["shared"] = [numbered, style.max_lengths]
         inputs["slides"] = [[sample.key for sample in samples] for samples in tissue.values()]
         stage = run.stages.run("style", inputs, partial(_fit, run, tissue, numbered))
         generator = for_sites(Generator, style, len(sites))

@@ -63,22 +63,21 @@ class Generator(nn.Module):
         return torch.addcmul(shift, maps, 1 + gain)
 
 
-class Critic(nn.Module):
+class Critic(nn.Sequential):
     """A PatchGAN: it scores each patch of an image as real or translated. With `sites`, for any of them."""
 
     def __init__(self, style: Style, sites: int = 0) -> None:
-        super().__init__()
         depth = style.critic_layers
         widths = [3, *(style.critic_filters * 2**level for level in range(depth + 1))]
         layers = [
             _layer(widths[n], widths[n + 1], style.instance_norm and n > 0, 2 if n < depth else 1, side=4)
             for n in range(depth + 1)
         ]
-        self.layers = nn.Sequential(*layers, nn.Conv2d(widths[-1], sites or 1, 4, padding=1))
+        super().__init__(*layers, nn.Conv2d(widths[-1], sites or 1, 4, padding=1))
 
-    def forward(self, images: Tensor, ways: Tensor) -> Tensor:
+    def forward(self, images: Tensor, ways: Tensor) -> Tensor:  # type: ignore[override]
         """(B, h, w): how much each patch looks like its target site."""
-        verdicts = self.layers(images).float()
+        verdicts = super().forward(images).float()
         return verdicts[torch.arange(len(images)), ways[:, 1] if verdicts.shape[1] > 1 else 0]
 
 

@@ -90,9 +90,7 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
 def _plan(found: Inspection, study: Study, cohort: Cohort) -> None:
     settings = study.settings
     all_read = not found.problems.found  # If not, a class may seem to be missing that is not.
-    if not settings.network.is_yolo:
-        with found.problems.catching("network.encoder"):
-            Encoder.find(settings.network.encoder, False, study.folder)
+    find_encoders(study, found.problems)
     try:
         device = Device.choose(settings.device)
         found.plan = make_plan(settings, cohort, device) if all_read else None
@@ -101,6 +99,17 @@ def _plan(found: Inspection, study: Study, cohort: Cohort) -> None:
     for name, amount in zip(settings.classes, found.plan.class_totals if found.plan else (), strict=False):
         if not amount:
             study.notes.append(f"No training slide has the class {name}, so the model cannot learn it.")
+
+
+def find_encoders(study: Study, problems: Problems) -> None:
+    """Look up their names, without any download."""
+    settings = study.settings
+    if not settings.network.is_yolo:
+        with problems.catching("network.encoder"):
+            Encoder.find(settings.network.encoder, False, study.folder)
+    if settings.method in ("auto", "swarm") and settings.encoder != settings.network.encoder:
+        with problems.catching("encoder"):
+            Encoder.find(settings.encoder, False, study.folder)
 
 
 def _refuse_copies(rows: list[Row], problems: Problems) -> None:

@@ -84,7 +84,7 @@ def in_words(settings: Settings, plan: Plan, device: Device) -> str:
 def estimate(settings: Settings, cohort: Cohort, plan: Plan, device: Device, tissue_share: float) -> Estimate:
     """`tissue_share` is the share of an unannotated slide that is tissue."""
     work = WORK[settings.method]
-    if not cohort.unannotated:
+    if not cohort.unannotated and settings.method != "auto":
         work = Work(1, styles=work.styles)
     pseudo, training = settings.pseudo, plan.training
     assert training.tile and training.batch and plan.prediction.window
@@ -94,7 +94,7 @@ def estimate(settings: Settings, cohort: Cohort, plan: Plan, device: Device, tis
     experts = len({sample.row.case for sample in cohort.annotated}) * work.experts
     is_auto = work is WORK["auto"]
     students = work.students * (1 if is_auto else pseudo.rounds)
-    student_share = settings.auto.step_share if is_auto else pseudo.step_share
+    student_share = plan.capped(settings.auto.step_share) if is_auto else pseudo.step_share
     trainings = work.trainings + students * student_share + experts * settings.swarm.step_share
 
     def tissue_pixels(size: tuple[int, int], mpp: float) -> float:

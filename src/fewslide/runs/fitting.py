@@ -71,23 +71,19 @@ class Job:
     def inputs(self, settings: Settings, encoder: Encoder) -> dict[str, Any]:
         sections = {"seed", "network"} | ({"yolo"} if settings.network.is_yolo else set())
         sections |= {"mean_teacher"} if self.unlabelled else set()
-        return (
-            settings.model_dump(include=sections)
-            | {
-                "card": self.card.model_dump(mode="json", exclude={"second_opinion"}),
-                "encoder": encoder.identity,
-                "training": self.training.model_dump(),
-                "samples": [
-                    [s.key for s in group] for group in (self.samples, self.validation, self.unlabelled)
-                ],
-                "pseudo_share": self.pseudo_share if any(sample.pseudo for sample in self.samples) else None,
-                "held_out_share": self.held_out_share,
-                "start": self.start and self.start.key,
-                "frozen_norm": self.frozen_norm,
-                "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
-            }
-            | ({"averaged": True} if self.averaged else {})
-        )
+        groups = self.samples, self.validation, self.unlabelled
+        inputs = {
+            "card": self.card.model_dump(mode="json", exclude={"second_opinion"}),
+            "encoder": encoder.identity,
+            "training": self.training.model_dump(),
+            "samples": [[sample.key for sample in group] for group in groups],
+            "pseudo_share": self.pseudo_share if any(sample.pseudo for sample in self.samples) else None,
+            "held_out_share": self.held_out_share,
+            "start": self.start and self.start.key,
+            "frozen_norm": self.frozen_norm,
+            "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
+        }
+        return settings.model_dump(include=sections) | inputs | ({"averaged": True} if self.averaged else {})
 
 
 def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: str, folder: Path) -> Model:

@@ -29,6 +29,10 @@ class Plan(BaseModel):
     speed: int = 1
     """The device's factor when the plan was made."""
 
+    def capped(self, share: float) -> float:
+        """`share` of the steps, or less where that would be longer than the longest plan."""
+        return min(share, max(CPU_MAX_STEPS * self.speed / (self.training.steps or 1), 1))
+
 
 def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
     if not cohort.annotated:

@@ -8,7 +8,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("segment", "default"): {},
     ("detect", "default"): {
         "network": {"encoder": "resnet18"},
-        "auto": {"windows": 240, "expert_share": 0.6, "pseudo_share": 0.5},
+        "auto": {"windows": 240, "expert_share": 0.6, "step_share": 1.0, "pseudo_share": 0.5},
         "pseudo": {"teach_classes": False, "share": 0.3, "step_share": 1.5, "rate_share": 1.0},
         "training": {
             "epochs": 40,

@@ -77,7 +77,7 @@ AUTO_WINDOW = 448
 class Auto(Section):
     windows: Count = 400
     expert_share: Share = 0.7
-    step_share: Positive = 1.0
+    step_share: Positive = 2.5
     pseudo_share: Annotated[float, Field(gt=0, lt=1)] = 0.6
 
 

@@ -47,7 +47,7 @@ class CycleGan:
         self.generator, self._critic = (
             device.place(for_sites(kind, style, len(sites))) for kind in (Generator, Critic)
         )
-        self.modules = nn.ModuleDict({"generator": self.generator, "critic": self._critic})
+        self.modules = nn.ModuleDict({"generators": self.generator, "critics": self._critic})
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(part.parameters(), betas=(0.5, 0.999), fused=True)
             for part in self.modules.values()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fewslide.errors import InputError, did_you_mean, located
+from fewslide.errors import InputError, Problems, did_you_mean, located
 from fewslide.evidence.arms import Arm, make_arms
 from fewslide.evidence.comparison import (
     Trials,
@@ -21,7 +21,7 @@ from fewslide.evidence.trials import Trial, run_trial
 from fewslide.files import OutputFolder
 from fewslide.progress import say
 from fewslide.report.comparing import comparison_page
-from fewslide.runs.checks import checked
+from fewslide.runs.checks import checked, find_encoders
 from fewslide.runs.cohort import Cohort
 from fewslide.study.classes import class_index, require_same_classes
 from fewslide.study.config import all_overrides, load_settings
@@ -81,7 +81,8 @@ def compare(
         for arm, repeat, own, cohorts in planned:
             say(f"Repeat {repeat + 1} of {repeats}: {arm.name}")
             truth = sources[repeat % len(sources)].truth
-            trials[arm].append(run_trial(own, cohorts, truth, folder.path / "stages"))
+            with located(arm.name):
+                trials[arm].append(run_trial(own, cohorts, truth, folder.path / "stages"))
         notes = [note for source in sources for note in source.cohort.left_out + source.study.notes]
         results = _results(trials, sources[0].study, counted, notes) | {"repeats": repeats, "folds": folds}
         findings = publish(folder, "compare", results, comparison_page(results))
@@ -125,8 +126,10 @@ class _Source:
             sites = {row.site for row in self.study.rows if row.split == "train"}
             for site in set(settings.adapt_sites or []) - sites:
                 raise InputError(f"no train row is from {site!r}.{did_you_mean(site, sites)}")
-            cohorts = draw_cohorts(self.cohort, self.held_back, arm, folds, seed)
-        return replace(self.study, settings=settings), cohorts
+            study, problems = replace(self.study, settings=settings), Problems()
+            find_encoders(study, problems)
+            problems.raise_any()
+            return study, draw_cohorts(self.cohort, self.held_back, arm, folds, seed)
 
 
 def _results(trials: Trials, study: Study, counted: Sequence[int], notes: list[str]) -> dict[str, Any]:

@@ -89,6 +89,8 @@ def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
     """A finished model is never replaced by that of another experiment. Its labels may have changed."""
     now = flattened(study.settings.model_dump(mode="json", exclude={"device", "slides", "grandqc"}))
     before = folder.memory.get("settings", {})
+    if before.get("method", "").startswith("gan") or before.get("style.augment"):
+        before = {"style.shared": False} | before  # Release 0.1.0 had no such setting, and no other way.
     changed = [
         f"{key} was {before[key]!r} and is now {now[key]!r}"
         for key in now

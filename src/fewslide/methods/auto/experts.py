@@ -121,7 +121,7 @@ def fit_experts(
     settings = run.settings
     focus = settings.expert_indices[0]
     windows = max(WINDOWS // len(by_case(run.annotated + run.validation)), 2)
-    shared = {"encoder": encoder.identity, "mpp": settings.mpp, "windows": windows}
+    shared = {"encoder": encoder.identity, "mpp": settings.mpp, "windows": windows, "side": _window(run)}
     cases = [
         run.stages.run(
             "examples",
@@ -141,6 +141,11 @@ def fit_experts(
     return Experts(stage, encoder.spec, features, focus)
 
 
+def _window(run: Run) -> int:
+    """A training tile holds the largest objects whole."""
+    return max(AUTO_WINDOW, run.plan.training.tile or 0)
+
+
 def _sizes(samples: Sequence[Sample], settings: Settings) -> dict[str, Any]:
     sizes = np.concatenate([s.labels.boxes.sizes * s.row.slide.mpp / settings.mpp for s in samples])
     classes = np.concatenate([sample.labels.boxes.classes for sample in samples])
@@ -155,12 +160,12 @@ def _encode_case(
     run: Run, features: Callable[[], PatchFeatures], samples: Sequence[Sample], windows: int, folder: Path
 ) -> None:
     classes = len(run.settings.classes)
-    tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=AUTO_WINDOW))
+    tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=_window(run)))
     vectors, shares = [], [torch.zeros(0, classes)]
     examples_of = _cells if run.settings.task == "segment" else _objects
     for index in varied(tiles.census[:, :-1], windows):
         tile, network = tiles.tile(index), features()
-        width, height = (-(-min(side, AUTO_WINDOW) // 32) * 32 for side in tiles.spots[index].view.size)
+        width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.spots[index].view.size)
         tile = replace(tile, image=tile.image[:height, :width], area=tile.area[:height, :width])
         with run.device.autocast():
             found = examples_of(tile, network, run.device.images(tile.image[None])[0], classes)

@@ -26,13 +26,13 @@ def auto(run: Run) -> Fitted:
     tuned = supervised(run)
     teacher = _tested(Blend(tuned, experts_of(run.annotated), run.settings.auto.expert_share), guard)
     labelled = _label(run, teacher, {row: pool[row] for row in rows[::2]})
-    student = _learn(run, "Student", run.annotated, labelled, tuned)
+    student = _learn(run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
     hurt = guard.prefers(tuned, student)
     run.findings["auto"] = {
         "expert_share": teacher.expert_share,
         "supervised": guard.score(tuned),
-        "student": guard.score(student),
+        "student": guard.score(student) if pool else None,
         "unannotated_used": bool(pool) and not hurt,
     }
     best = tuned if hurt else student
@@ -61,7 +61,7 @@ def _learn(
     run: Run, name: str, annotated: Sequence[Sample], labelled: list[Sample], start: Fitted, **options: Any
 ) -> Fitted:
     settings, training = run.settings.auto, run.plan.training
-    changes = run.steps(settings.step_share)
+    changes = run.steps(run.plan.capped(settings.step_share))
     if labelled:  # The teacher's labels favour the scarce classes already.
         changes["class_weighting"] = training.class_weighting / 2
     run.pseudo_labels = labelled
