@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fewslide.workflows.demo import demo
     from fewslide.workflows.evaluate import evaluate
     from fewslide.workflows.explain import explain
+    from fewslide.workflows.export import export
     from fewslide.workflows.init import init
     from fewslide.workflows.merge_reviews import merge_reviews
     from fewslide.workflows.predict import predict
@@ -26,6 +27,7 @@ __all__ = [
     "demo",
     "evaluate",
     "explain",
+    "export",
     "init",
     "merge_reviews",
     "predict",
@@ -36,7 +38,7 @@ __all__ = [
 ]
 """Each function here is that of the module of its name in `workflows`."""
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 
 
 def __getattr__(name: str) -> Any:

@@ -71,3 +71,15 @@ def evaluate(model: ModelFolder, study: StudyFile, out: Out, device: DeviceName 
     with working():
         result = fewslide.evaluate(model, study, out, device=device)
     typer.echo(result)
+
+
+@app.command()
+def export(
+    model: ModelFolder,
+    out: Out,
+    side: Annotated[int | None, typer.Option(help="Of the input. By default the model's window.")] = None,
+) -> None:
+    """Write a model as ONNX, checked against PyTorch."""
+    with working():
+        path = fewslide.export(model, out, side=side)
+    typer.echo(f"ONNX: {path}")

@@ -51,24 +51,30 @@ class PatchFeatures(nn.Module):
         maps = self._maps(tiles.flatten(0, 1)).unflatten(0, tiles.shape[:2])
         return maps.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
 
-    def at(self, image: Tensor, boxes: Tensor) -> Tensor:
-        """(N, D): the vectors at the centres of (N, 4) boxes. Tiles without a centre are not encoded."""
+    def at(self, image: Tensor, boxes: Tensor, probe: nn.Module | None = None) -> Tensor:
+        """(N, D): the vectors at the centres of (N, 4) boxes, or what the linear `probe` makes of them."""
         tiles, boxes = self._tiles(image), boxes.to(image)
         across, size = (
             boxes.new_tensor([tiles.shape[1], tiles.shape[0]]),
             boxes.new_tensor(image.shape[:0:-1]),
         )
-        places = ((boxes[:, :2] + boxes[:, 2:]) / 2 / size).clamp(0, 0.9999) * across
-        needed, owners = (places[:, 1].long() * tiles.shape[1] + places[:, 0].long()).unique(
-            return_inverse=True
+        places = ((boxes[:, :2] + boxes[:, 2:]) / 2 / size).clamp(0.0, 0.9999) * across
+        owners, tiles = places[:, 1].long() * tiles.shape[1] + places[:, 0].long(), tiles.flatten(0, 1)
+        if not torch.compiler.is_exporting():  # Tiles without a centre need not be encoded.
+            needed, owners = owners.unique(return_inverse=True)
+            tiles = tiles[needed]
+        maps = self._maps(tiles).permute(0, 2, 3, 1)
+        with torch.autocast(image.device.type, enabled=False):
+            maps = probe(maps) if probe else maps
+        # The tiles stand in one column, and no place is let near enough to a neighbour to blend with it.
+        count, height, width = maps.shape[:3]
+        x, y = (
+            ((places[:, axis] - places[:, axis].floor()) * side).clamp(0.5, side - 0.5)
+            for axis, side in enumerate((width, height))
         )
-        vectors = boxes.new_zeros(len(boxes), self.width)
-        for index, maps in enumerate(self._maps(tiles.flatten(0, 1)[needed])):
-            within = places[owners == index].frac()[None, None] * 2 - 1
-            vectors[owners == index] = functional.grid_sample(
-                maps[None], within, "bilinear", "border", False
-            )[0, :, 0].T
-        return vectors
+        grid = torch.stack([x / width, (y + owners * height) / (count * height)], 1) * 2 - 1
+        column = maps.flatten(0, 1).permute(2, 0, 1)[None]
+        return functional.grid_sample(column, grid[None, None], "bilinear", "border", False)[0, :, 0].T
 
     def _tiles(self, image: Tensor) -> Tensor:
         """(rows, columns, 3, height, width)."""

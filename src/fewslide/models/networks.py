@@ -47,6 +47,13 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Outputs whose shapes follow from the input's alone: (B, C, H, W) class scores, or batched Objects.
+
+        Every cell of a detector then counts as an object, with a sureness of 0 where a neighbour outdoes it.
+        """
+        raise NotImplementedError
+
 
 class Pyramid(nn.Module):
     """A narrow feature pyramid that turns an encoder's maps into `outputs` maps at `stride`."""
@@ -108,7 +115,10 @@ class Segmenter(Network):
     """`forward` gives (B, C, H, W) logits."""
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        return list(self(images).float().softmax(1))
+        return list(self.dense(images)[0])
+
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        return (self(images).float().softmax(1),)
 
 
 class LightSegmenter(Light, Segmenter):
@@ -118,8 +128,8 @@ class LightSegmenter(Light, Segmenter):
     def forward(self, images: Tensor) -> Tensor:
         return _resized(self.maps(images).contiguous(), images.shape[2:])
 
-    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        return list(_resized(self.maps(images).softmax(1).contiguous(), images.shape[2:]))
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        return (_resized(self.maps(images).softmax(1).contiguous(), images.shape[2:]),)
 
 
 class UnetPlusPlus(Segmenter):
@@ -163,13 +173,14 @@ class LightDetector(Light):
         centres = cells + maps[..., 1:3] * halves
         return maps[..., 0], torch.cat([centres - halves, centres + halves], dim=-1), maps[..., 5:]
 
-    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         centre, boxes, logits = self(images)
-        peaks = (centre == functional.max_pool2d(centre, 3, 1, 1)) & (centre.sigmoid() >= confidence)
-        return [
-            (boxes[n][found], centre[n][found].sigmoid(), logits[n][found].softmax(-1))
-            for n, found in enumerate(peaks)
-        ]
+        peaks = centre == functional.max_pool2d(centre, 3, 1, 1)
+        return boxes.flatten(1, 2), (centre.sigmoid() * peaks).flatten(1), logits.softmax(-1).flatten(1, 2)
+
+    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
+        boxes, sure, shares = self.dense(images)
+        return [(boxes[n][kept], sure[n][kept], shares[n][kept]) for n, kept in enumerate(sure >= confidence)]
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         return [box_rows(*found, confidence) for found in self.objects(images, confidence)]

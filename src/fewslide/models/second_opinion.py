@@ -40,14 +40,20 @@ class WithSecondOpinion(Network):
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         return [box_rows(*objects, confidence) for objects in self.objects(images, confidence)]
 
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        boxes, sure, shares = self.detector.dense(images)
+        shares = torch.stack([self._mixed(images[n], boxes[n], shares[n]) for n in range(len(images))])
+        return self._resized(boxes.flatten(0, 1), shares.argmax(2).flatten()).view(boxes.shape), sure, shares
+
     def _reviewed(self, image: Tensor, boxes: Tensor, sure: Tensor, shares: Tensor) -> Objects:
         likely = sure > RUNNERS_UP_BELOW  # The encoder is slow, so it sees only the tiles that hold these.
         if likely.any():
-            vectors = self.features.at(image.detach(), boxes[likely].detach())
-            with torch.autocast(image.device.type, enabled=False):
-                mixed = shares[likely].clamp(min=1e-20).log().lerp(self.probe(vectors), self._spec.share)
-            shares = shares.index_put((likely,), mixed.softmax(1))
+            shares = shares.index_put((likely,), self._mixed(image, boxes[likely], shares[likely]))
         return self._resized(boxes, shares.argmax(1)), sure, shares
+
+    def _mixed(self, image: Tensor, boxes: Tensor, shares: Tensor) -> Tensor:
+        opinion = self.features.at(image.detach(), boxes.detach(), self.probe)
+        return shares.clamp(min=1e-20).log().lerp(opinion, self._spec.share).softmax(1)
 
     def _resized(self, boxes: Tensor, classes: Tensor) -> Tensor:
         """A detector draws a scarce class at the size of the common ones, such as a large cell's nucleus.

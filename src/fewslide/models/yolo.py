@@ -33,13 +33,21 @@ class YoloDetector(Network):
     def backbone(self) -> nn.Module:
         return self.yolo.model[9]
 
-    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         with torch.autocast(images.device.type, enabled=False):  # bf16 would round the boxes' coordinates.
             rows = self.yolo(images)[0].transpose(1, 2)
-        scores, classes = rows[..., 4:].max(-1, keepdim=True)
-        centres, halves = rows[..., :2], rows[..., 2:4] / 2
-        table = torch.cat([centres - halves, centres + halves, scores, classes], dim=-1)
-        return [boxes[boxes[:, 4] >= confidence] for boxes in table]
+        centres, halves, scores = rows[..., :2], rows[..., 2:4] / 2, rows[..., 4:]
+        sure = scores.amax(-1)
+        return (
+            torch.cat([centres - halves, centres + halves], -1),
+            sure,
+            scores / sure[..., None].clamp(min=1e-30),
+        )
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        boxes, sure, shares = self.dense(images)
+        table = torch.cat([boxes, sure[..., None], shares.argmax(-1, keepdim=True)], dim=-1)
+        return [rows[rows[:, 4] >= confidence] for rows in table]
 
 
 def coco_weights(architecture: str) -> Any:

@@ -107,14 +107,14 @@ class Style(Section):
     levels: Count = 2
     blocks: Whole = 1
     instance_norm: bool = False
-    critic_filters: Count = 16
+    critic_filters: Count = 32
     critic_layers: Count = 2
     tile: Side = 32
     batch: Count = 8
-    steps: Count | None = 300
+    steps: Count | None = 900
     max_lengths: Count = 4
     epochs: Count = 100
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 7e-4
     schedule: Literal["cosine", "constant"] = "cosine"
     cycle_weight: Weight = 1.0
     cycle_worst_share: Annotated[float, Field(gt=0, le=1)] = 0.1

@@ -1,0 +1,32 @@
+"""`fewslide export`."""
+
+from pathlib import Path
+
+from fewslide.errors import InputError
+from fewslide.files import OutputFolder
+from fewslide.models.bundle import WEIGHTS, Model, model_folder
+from fewslide.models.networks import SIDE_MULTIPLE
+from fewslide.models.portable import write_onnx
+from fewslide.progress import say
+
+GRAPH = "model.onnx"
+MAX_SIDE = 4096
+MAX_BYTES = 2_000_000_000
+"""What one ONNX file can hold."""
+
+
+def export(model: str | Path, out: str | Path, *, side: int | None = None) -> Path:
+    """Write `out`/model.onnx, once ONNX Runtime has given the same results as PyTorch, and return its path.
+
+    The graph takes one square image of `side` pixels: by default the model's window.
+    """
+    source = model_folder(Path(model))
+    if side is not None and (side % SIDE_MULTIPLE or not 0 < side <= MAX_SIDE):
+        raise InputError(f"The side must be a multiple of {SIDE_MULTIPLE}, up to {MAX_SIDE}.")
+    loaded = Model.load(source)
+    if (source / WEIGHTS).stat().st_size > MAX_BYTES:
+        raise InputError(f"{source / WEIGHTS} is over 2 GB, which is more than an ONNX file holds.")
+    with OutputFolder(Path(out)) as folder, folder.writing(GRAPH) as path:
+        agreement = write_onnx(loaded, side or loaded.card.window, path)
+    say(f"ONNX Runtime agrees with PyTorch on {agreement:.2%} of the values.")
+    return folder.path / GRAPH
