@@ -9,10 +9,7 @@ import numpy as np
 
 from fewslide.annotations.asap import parse_asap
 from fewslide.annotations.box_formats import NEEDS_OUTLINES, parse_coco, parse_createml, parse_voc, read_yolo
-from fewslide.annotations.conventions import IGNORE as IGNORE
-from fewslide.annotations.conventions import REGION as REGION
 from fewslide.annotations.conventions import Conventions
-from fewslide.annotations.conventions import plain as plain
 from fewslide.annotations.imagescope import parse_imagescope
 from fewslide.annotations.limits import TOO_DEEP, require_modest, require_plausible
 from fewslide.annotations.markup import read_markup

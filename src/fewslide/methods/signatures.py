@@ -10,8 +10,8 @@ import torch
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
+from fewslide.annotations.conventions import plain
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.reading import plain
 from fewslide.files import digest
 from fewslide.models.bundle import class_colours
 from fewslide.models.encoders import Encoder

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fewslide.annotations.conventions import plain
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.reading import plain
 from fewslide.errors import InputError, Problems
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder

@@ -12,7 +12,6 @@ from PIL import Image
 from fewslide.errors import InputError
 from fewslide.slides.decoded import TOO_LARGE
 from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES, companion_folder
-from fewslide.slides.finding import SLIDE_SUFFIXES as SLIDE_SUFFIXES
 from fewslide.slides.formats.base import PictureReader, Reader
 from fewslide.slides.formats.czi import CziReader
 from fewslide.slides.formats.flat import FlatReader

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from fewslide.annotations.reading import plain
+from fewslide.annotations.conventions import plain
 from fewslide.errors import InputError
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.box_formats import yolo_class_list
-from fewslide.annotations.reading import IGNORE, MASK_SUFFIXES, REGION, plain, read_drawing
+from fewslide.annotations.conventions import IGNORE, REGION, plain
+from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
 from fewslide.errors import InputError
 from fewslide.files import read_text
 from fewslide.slides.grid import Window

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fewslide.annotations.reading import IGNORE, REGION, plain
+from fewslide.annotations.conventions import IGNORE, REGION, plain
 from fewslide.study.fields import Count, Positive, Scales, Section, Share, Side, Weight, Whole
 from fewslide.study.labelling import Labelling
 

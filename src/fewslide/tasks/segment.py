@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fewslide.annotations.conventions import plain
 from fewslide.annotations.convert import trace
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.qupath import predicted_feature
-from fewslide.annotations.reading import plain
 from fewslide.errors import InputError
 from fewslide.metrics.overlap import confusion, overlap_scores
 from fewslide.models.bundle import Card
