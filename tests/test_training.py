@@ -17,6 +17,7 @@ from fewslide.tasks import TASKS
 from fewslide.tasks.base import Sample, Tile
 from fewslide.training.colour import stain_jitter
 from fewslide.training.cycle_gan import generator_losses
+from fewslide.training.depthwise import speed_up_depthwise
 from fewslide.training.loop import Schedule, train
 from fewslide.training.tiles import Sampler, Spot, TileSet, cut, turned
 
@@ -132,3 +133,24 @@ def test_the_four_losses_of_the_residual_cycle_gan():
     )
     expected = {"adversarial": 0.75**2, "cycle": 10 * 0.945, "identity": 0.5 * 0.2, "residual": 0.2 * 0.5}
     assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(5, 1, 2), (5, 2, 2), (3, 2, 1), (7, 3, 0), ((3, 5), (2, 1), (0, 2))]
+)
+@pytest.mark.parametrize("size", [(12, 12), (9, 14)])
+def test_the_quick_depthwise_gradients_equal_pytorchs(kernel, stride, padding, size):
+    layer = nn.Conv2d(4, 4, kernel, stride, padding, groups=4).double()
+    maps = torch.randn(2, 4, *size, dtype=torch.double, requires_grad=True)
+
+    def gradients():
+        output = layer(maps)
+        return type(output.grad_fn), torch.autograd.grad(
+            output.relu_().square().sum(), [maps, *layer.parameters()]
+        )
+
+    plain, expected = gradients()
+    speed_up_depthwise(layer)
+    quick, found = gradients()
+    assert quick is not plain
+    torch.testing.assert_close(found, expected)

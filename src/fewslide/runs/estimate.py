@@ -35,7 +35,7 @@ WORK = {
 }
 
 # Seconds on 2 cores with bf16, with the default networks.
-TRAINING_SECONDS_PER_MEGAPIXEL = {"segment": 0.88, "detect": 0.76}
+TRAINING_SECONDS_PER_MEGAPIXEL = {"segment": 0.35, "detect": 0.76}
 PREDICTION_SECONDS_PER_MEGAPIXEL = 0.35
 BLEND_SECONDS_PER_MEGAPIXEL = 1.2
 STYLE_STEP_SECONDS = 0.035

@@ -19,6 +19,7 @@ from fewslide.study.settings import MeanTeacher, Training
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import Tile
 from fewslide.training.colour import stain_jitter
+from fewslide.training.depthwise import speed_up_depthwise
 from fewslide.training.tiles import Sampler, TileSet
 
 MAX_CLASS_WEIGHT = 50.0
@@ -70,6 +71,8 @@ class Supervised:
     def __init__(self, model: Model, lesson: Lesson, device: Device) -> None:
         self.card, self.task, self.lesson, self.device = model.card, TASKS[model.card.task], lesson, device
         self.network = device.place(model.network)
+        if device.name == "cpu" and device.bf16:
+            speed_up_depthwise(self.network)
         self.modules = nn.ModuleDict({"network": self.network})
         training = lesson.training
         self.batch = training.batch or 1
