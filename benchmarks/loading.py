@@ -42,10 +42,8 @@ def load(path):
         read_drawing(path, Slide.open(path.with_name("flat.jpg"), 1), ["Tumor"])
     else:
         Slide.open(path, 1).at(1).read(Window(SIDE // 2, SIDE // 2, 512, 512))
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"{path.name}, {path.stat().st_size / 1e6:.0f} MB: {time.process_time() - start:.1f} s, {memory:.1f} GB"
-    )
+    seconds, memory = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{path.name}, {path.stat().st_size / 1e6:.0f} MB: {seconds:.1f} s, {memory:.1f} GB")
 
 
 def main():

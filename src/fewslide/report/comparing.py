@@ -74,7 +74,7 @@ def headline(rows: Table, mean_name: str) -> str:
         return "No test case holds the classes that were to be scored."
     best = max(rows, key=lambda row: row["mean"])
     rivals = [row for row in rows if row["baseline"] == best["arm"]]
-    repeats, start = len(best["values"]), f"{best['arm']} has a {mean_name} of {best['mean']:.3f}"
+    repeats, start = len(best["values"]), f"{best['arm']} has {mean_name} {best['mean']:.3f}"
     if best["baseline"]:
         test, other, sign = best, best["baseline"], 1
     elif rivals:
@@ -91,7 +91,7 @@ def headline(rows: Table, mean_name: str) -> str:
         evidence.append(f"p {'' if p < 0.001 else '= '}{p_text(p)} over {repeats} repeats")
         verdict = _VERDICTS[p < LEVEL, bool(bounds) and bounds[0] > 0]
     detail = f" ({'; '.join(evidence)})" if evidence else ""
-    lead = f"{best['arm']} did best, with a {mean_name} of {best['mean']:.3f}"
+    lead = f"{best['arm']} did best, with {mean_name} {best['mean']:.3f}"
     return f"{lead}: {abs(test['gain']):.3f} above {other}{detail}. {verdict}"
 
 

@@ -43,7 +43,7 @@ def _panels(count: int, size: tuple[float, float], extra: float, **options: Any)
 def scores_by_arm(rows: Table, arms: Sequence[str], score: str) -> Figure:
     """A point for each repeat, and their mean with its interval over cases."""
     groups, colours = _categories(rows), palette(arms)
-    figure, panels = _panels(len(groups), (3, 1 + 0.36 * len(arms)), 2.5, sharey=True)
+    figure, panels = _panels(len(groups), (3, 1 + 0.36 * len(arms)), 2.5, sharex=True, sharey=True)
     for group, axes in zip(groups, panels, strict=True):
         for row in (row for row in rows if row["group"] == group):
             y, values = arms.index(row["arm"]), row["values"]
@@ -56,6 +56,7 @@ def scores_by_arm(rows: Table, arms: Sequence[str], score: str) -> Figure:
                 values, y + spread, 24, [colours[row["arm"]]], edgecolors="black", linewidths=0.4, zorder=3
             )
         axes.set(title=short(group, 36), xlabel=short(score, 44), ylim=(len(arms) - 0.4, -0.6))
+        axes.locator_params("x", nbins=5)
         axes.set_yticks(range(len(arms)), [short(arm, 56) for arm in arms])
     return figure
 
