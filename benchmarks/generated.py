@@ -9,7 +9,7 @@ import fewslide
 from fewslide.files import OutputFolder
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import judge
-from fewslide.metrics.boxes import Matches
+from fewslide.metrics.boxes import Matches, first_choices
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.runs.cohort import Cohort
@@ -27,7 +27,7 @@ def sizes(out):
     for name, large in (("16 px", False), ("300 px", True)):
         parts = []
         for item in judged:
-            sides = (item.sample.labels.boxes, item.predicted.boxes)
+            sides = (item.sample.labels.boxes, first_choices(item.predicted.boxes))
             truth, found = (boxes[(boxes.sizes.max(axis=1) > 140) == large] for boxes in sides)
             truth.classes[:], found.classes[:] = 0, 0  # Whether an object is found, whatever its class.
             parts.append(Matches.between(truth, found, 1))

@@ -16,8 +16,3 @@ def run_command(*arguments):
     if status:
         sys.exit(f"fewslide {arguments[0]} failed")
     return time.perf_counter() - start, usage.ru_maxrss / 1e6
-
-
-def with_interval(value, bounds):
-    text = "–" if value is None else f"{value:.3f}"
-    return f"{text} ({bounds[0]:.3f}–{bounds[1]:.3f})" if bounds else text

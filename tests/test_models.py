@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from fewslide import InputError
 from fewslide.models.bundle import Model
 from fewslide.models.encoders import ENCODERS, Encoder, EncoderSpec, build_encoder
-from fewslide.models.networks import Embedder
+from fewslide.models.features import Embedder
 
 KINDS = [
     ("segment", "light", "test_resnet"),
@@ -41,7 +41,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         Model.load(tmp_path)
-    (tmp_path / "model.json").write_text('{"format": 2}')
+    (tmp_path / "model.json").write_text('{"format": 3}')
     with pytest.raises(InputError, match="Upgrade fewslide"):
         Model.load(tmp_path)
 

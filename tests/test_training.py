@@ -63,7 +63,7 @@ def boxed(tmp_path_factory):
     st.tuples(*[st.booleans()] * 3),
 )
 def test_boxes_follow_their_objects_through_cutting_scaling_and_turning(boxed, x, y, side, turn):
-    tile = turned(cut(Spot(boxed, boxed.row.slide.at(1), Window(x, y, side, side)), 96), *turn)
+    tile = turned(cut(Spot(boxed, boxed.row.slide.at(1), Window(x, y, side, side), None), 96), *turn)
     dark = tile.image[..., 0] < 100
     if len(tile.boxes):
         rows, columns = np.nonzero(dark)

@@ -27,7 +27,7 @@ def shift_page(results: Mapping[str, Any], looks: Sequence[Look], card: Card, ti
     fids = {frozenset((row["from"], row["to"])): row["fid"] for row in before}
     gaps = [
         {"site": row["to"], "before": fids[frozenset((source, row["to"]))], "after": row["fid"]}
-        | {"halves": fids[frozenset([row["to"]])]}
+        | {"halves": round((fids[frozenset([source])] + fids[frozenset([row["to"]])]) / 2, 5)}
         for row in results["fid"]
         if row["translated"]
     ]
@@ -107,7 +107,7 @@ def _gaps(rows: Table) -> Figure:
     handles = [axes.plot([row[key] for row in rows], ys, m, color=c)[0] for key, (c, m) in marks.items()]
     axes.set_yticks(ys, [short(row["site"]) for row in rows])
     axes.set(xlabel="FID", xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
-    legend(figure, handles, ["before translation", "after translation", "two halves of the site"])
+    legend(figure, handles, ["before translation", "after translation", "two halves of one site"])
     return figure
 
 
