@@ -96,16 +96,14 @@ def test_an_objects_vector_is_that_of_the_whole_grid():
     torch.testing.assert_close(found, grid[:, cells[:, 1], cells[:, 0]].T, atol=1e-4, rtol=1e-4)
 
 
-def test_only_a_scarce_class_of_another_size_is_resized_and_only_away_from_the_common_size():
-    spec = OpinionSpec(
-        encoder=ENCODER, share=0.5, counts=[100_000, 20, 20], log_sizes=np.log([20, 60, 20]).tolist()
-    )
-    network = Model.blank(card("detect", "ABC", second_opinion=spec)).network
-    sides, classes = torch.tensor([30, 90, 30, 10, 30.0]), torch.tensor([1, 1, 2, 2, 0])
+def test_only_a_scarce_class_with_a_size_of_its_own_is_resized_and_only_away_from_the_common_size():
+    sizes = {"log_sizes": np.log([20, 60, 20, 60]).tolist(), "log_spreads": [0.2, 0.2, 0.2, 0.7]}
+    spec = OpinionSpec(encoder=ENCODER, share=0.5, counts=[100_000, 20, 20, 20], **sizes)
+    network = Model.blank(card("detect", "ABCD", second_opinion=spec)).network
+    sides, classes = torch.tensor([30, 90, 30, 10, 30, 30.0]), torch.tensor([1, 1, 2, 2, 0, 3])
     boxes = network._resized(sides[:, None] * torch.tensor([-0.5, -0.5, 0.5, 0.5]), classes)
-    assert (boxes[:, 2] - boxes[:, 0]).tolist() == pytest.approx(
-        [30 * 2 ** (200 / 220), 90, 30, 10, 30], rel=1e-3
-    )
+    expected = [30 * 2 ** (200 / 220), *sides[1:].tolist()]
+    assert (boxes[:, 2] - boxes[:, 0]).tolist() == pytest.approx(expected, rel=1e-3)
 
 
 def test_it_is_the_default_and_its_detector_predicts_from_its_folder(kidney_study, tmp_path):

@@ -142,6 +142,7 @@ def test_each_arm_has_the_nearest_baseline():
     arms = make_arms("supervised,auto", dict([variation("annotated=5,10")]))
     assert [baseline_of(arm, arms) for arm in arms] == [None, arms[0], arms[0], arms[2]]
     assert variation("swarm.distance=l1, l2") == ("swarm.distance", ["l1", "l2"])
+    assert variation("source_site=2024-05-01,7")[1] == ["2024-05-01", 7]
     assert variation('adapt_sites=["A, B"],["C"]')[1] == [["A, B"], ["C"]]
 
 

@@ -49,7 +49,11 @@ def test_a_segmenter_gives_the_same_classes_and_names_no_path(swarm_run, tumour_
 def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kidney_study, tmp_path):
     plain = Model.load(detector_run.model)
     spec = OpinionSpec(
-        encoder=EncoderSpec(architecture="test_vit"), share=0.2, counts=[99, 9, 9, 9], log_sizes=[3, 4, 4, 4]
+        encoder=EncoderSpec(architecture="test_vit"),
+        share=0.2,
+        counts=[99, 9, 9, 9],
+        log_sizes=[3, 4, 4, 4],
+        log_spreads=[0] * 4,
     )
     torch.manual_seed(0)
     model = Model.blank(plain.card.model_copy(update={"format": 2, "second_opinion": spec}))

@@ -10,6 +10,8 @@ from fewslide.models.networks import RUNNERS_UP_BELOW, LightDetector, Network, O
 
 SIZE_PRIOR = 200
 """A class with this many annotated objects gets half of the correction to its size."""
+MAX_SPREAD = 0.5
+"""A class whose log sizes vary more than this has no size to move towards."""
 
 
 class OpinionSpec(BaseModel):
@@ -18,7 +20,8 @@ class OpinionSpec(BaseModel):
     """The weight of the second opinion, against the detector's own."""
     counts: list[int]
     log_sizes: list[float]
-    """For each class, the annotated objects' number, and the mean log of the root of their area in pixels."""
+    log_spreads: list[float]
+    """For each class: its annotated objects, and the mean and deviation of their log size in pixels."""
 
 
 class WithSecondOpinion(Network):
@@ -62,7 +65,8 @@ class WithSecondOpinion(Network):
         two differ. A class of the common size is left alone.
         """
         counts, typical = boxes.new_tensor(self._spec.counts), boxes.new_tensor(self._spec.log_sizes)
-        apart = ((typical - typical @ counts / counts.sum()) * (counts > 0))[classes]
+        uniform = (counts > 0) & (boxes.new_tensor(self._spec.log_spreads) <= MAX_SPREAD)
+        apart = ((typical - typical @ counts / counts.sum()) * uniform)[classes]
         centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
         short = (typical[classes] - (2 * halves).log().mean(1)).clamp(apart.clamp(max=0), apart.clamp(min=0))
         halves = halves * (short * SIZE_PRIOR / (SIZE_PRIOR + counts[classes])).exp()[:, None]

@@ -1,5 +1,6 @@
 """Settings and places as they are typed in a command."""
 
+import json
 import tomllib
 from typing import Any
 
@@ -36,6 +37,8 @@ def _split(text: str, form: str) -> tuple[str, str]:
 
 def _typed(value: str) -> Any:
     try:
-        return tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+        json.dumps(parsed, allow_nan=False)  # No setting is a date, but a site may be named like one.
+    except (ValueError, TypeError):
         return value
+    return parsed

@@ -149,10 +149,12 @@ def _window(run: Run) -> int:
 def _sizes(samples: Sequence[Sample], settings: Settings) -> dict[str, Any]:
     sizes = np.concatenate([s.labels.boxes.sizes * s.row.slide.mpp / settings.mpp for s in samples])
     classes = np.concatenate([sample.labels.boxes.classes for sample in samples])
-    counts, sums = (
-        np.bincount(classes, w, len(settings.classes)) for w in (None, np.log(sizes).mean(axis=1))
-    )
-    return {"counts": counts.tolist(), "log_sizes": (sums / np.maximum(counts, 1)).tolist()}
+    logs = [np.log(sizes[classes == index]).mean(axis=1) for index in range(len(settings.classes))]
+    return {
+        "counts": list(map(len, logs)),
+        "log_sizes": [float(own.mean()) if len(own) else 0 for own in logs],
+        "log_spreads": [float(own.std()) if len(own) else 0 for own in logs],
+    }
 
 
 @torch.inference_mode()
