@@ -38,8 +38,8 @@ def main():
     study = Study.load(options.study)
     for name, copies in {"onefold": (1, 1), "tenfold": (2, 5)}.items():
         path = write_study(study, options.study.read_text(), options.out / name, copies)
-        seconds, memory = run_command("train", path, "--out", path.parent / "run", *passed_on)
-        print(f"{name}: {seconds:.0f} s, {memory:.2f} GB", flush=True)
+        cost = run_command("train", path, "--out", path.parent / "run", *passed_on)
+        print(f"{name}: {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import shapely
 
-from fewslide.annotations.convert import trace
+from fewslide.annotations.tracing import trace
 from fewslide.slides.grid import cover
 from fewslide.slides.rasters import Mosaic
 from fewslide.slides.slide import Slide, View

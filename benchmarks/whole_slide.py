@@ -1,62 +1,61 @@
-"""Lay a cohort's real patches out as a pyramidal slide, and time `fewslide predict` on it."""
+"""`fewslide predict` on a slide of 100,000 px at 0.25 µm/px, beside bare decoding plus the bare network."""
 
 import argparse
+import tempfile
+import time
 from pathlib import Path
 
-import imagecodecs
-import numpy as np
-import tifffile
 from measure import run_command
-from PIL import Image
+from mosaic import write_mosaic
 
-from fewslide.study.study import Study
+from fewslide.inference.compiled import Compiler
+from fewslide.models.bundle import Model
+from fewslide.models.device import Device
+from fewslide.slides.grid import cover
+from fewslide.slides.slide import Slide
+from fewslide.slides.tissue import find_tissue
+from fewslide.threads import ahead
 
-TILE = 384
+SAMPLE = 60
 
 
-def write_slide(path, patches, side, tissue_side, mpp):
-    """A square of patches in the top left corner of glass."""
-    glass = np.full((TILE, TILE, 3), 240, np.uint8)
-    count, filled = side // TILE, tissue_side // TILE
-    with tifffile.TiffWriter(path, bigtiff=True) as writer:
-        for factor in (1, 4, 8):
-            small = [np.asarray(Image.fromarray(patch).reduce(factor)) for patch in [*patches, glass]]
-            encoded = [imagecodecs.jpeg8_encode(patch, level=90) for patch in small]
-            places = ((row, column) for row in range(count) for column in range(count))
-            tiles = (
-                encoded[(y * filled + x) % len(patches) if max(x, y) < filled else -1] for y, x in places
-            )
-            writer.write(
-                tiles,
-                shape=(count * TILE // factor, count * TILE // factor, 3),
-                dtype=np.uint8,
-                tile=(TILE // factor, TILE // factor),
-                compression="jpeg",
-                subfiletype=int(factor > 1),
-                resolution=(1e4 / mpp / factor,) * 2,
-                resolutionunit="CENTIMETER",
-                metadata=None,
-            )
+def bare_seconds(model, path):
+    """Of decoding and the compiled network on all cores, for the windows with tissue. A sample is timed."""
+    card, device, slide = model.card, Device.choose("cpu"), Slide.open(path)
+    view, tissue = slide.at(card.mpp), find_tissue(slide, True)
+    windows = [w for w in cover(view.size, card.window, card.overlap) if tissue.touches(w.level0(view.scale))]
+    whole = [window for window in windows if window[2:] == (card.window,) * 2]
+    sample, network = whole[:: max(len(whole) // SAMPLE, 1)], device.place(model.network).eval()
+
+    def maps(window):
+        return network.maps(device.images(view.read(window)[None]))
+
+    with (
+        Compiler(network, card.window, device).serving(len(whole)),
+        device.in_streams(len(sample)) as streams,
+    ):
+        list(ahead(maps, sample[:4], streams))
+        start = time.perf_counter()
+        list(ahead(maps, sample, streams))
+        seconds = time.perf_counter() - start
+    return seconds / len(sample) * sum(w.width * w.height for w in windows) / card.window**2
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("study", type=Path)
-    parser.add_argument("--side", type=int, required=True, help="Of the slide, in pixels.")
-    parser.add_argument("--tissue-side", type=int, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    options = parser.parse_args()
-    study = Study.load(options.study)
-    pictures = (
-        np.asarray(Image.open(row.slide.path).convert("RGB")) for row in study.rows if row.split == "test"
+    parser.add_argument(
+        "--mm2", type=float, nargs="+", default=[125, 250, 500], help="Of tissue, in 4 pieces."
     )
-    patches = [picture[:TILE, :TILE] for picture in pictures if min(picture.shape[:2]) >= TILE]
-    options.out.mkdir(parents=True, exist_ok=True)
-    slide = options.out / "slide.tif"
-    write_slide(slide, patches, options.side, options.tissue_side, study.settings.mpp)
-    seconds, memory = run_command("predict", options.model, slide, "--out", options.out / "predictions")
-    print(f"{seconds:.0f} s, {memory:.2f} GB")
+    options = parser.parse_args()
+    for wanted in options.mm2:
+        with tempfile.TemporaryDirectory() as out:
+            slide = Path(out) / "slide.svs"
+            mm2 = write_mosaic(slide, options.study, 100_000, 0.25, wanted, pieces=2)
+            own = run_command("predict", options.model, slide, "--out", out)
+            bare = bare_seconds(Model.load(options.model), slide)
+        print(f"{mm2:.0f} mm²: {own}; bare {bare:.1f} s; {own.seconds / bare:.2f} times that", flush=True)
 
 
 if __name__ == "__main__":

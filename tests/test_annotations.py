@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from shapely import box
 
 from fewslide import InputError
-from fewslide.annotations.convert import ShapeRaster, trace
+from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.qupath import parse_geojson, predicted_feature, write_geojson
 from fewslide.annotations.shapes import polygons_of
+from fewslide.annotations.tracing import trace
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import MaskFile, Mosaic
 from fewslide.slides.slide import Slide, View

@@ -1,14 +1,17 @@
 """One tiled predictor for every task. Memory holds a few windows, however large the slide."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain, groupby
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fewslide.annotations.labels import Labels
-from fewslide.inference.ahead import ahead
+from fewslide.inference.compiled import Compiler
 from fewslide.metrics.boxes import first_choices
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
@@ -18,6 +21,7 @@ from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks import TASKS
+from fewslide.threads import ahead
 
 SCORING_CONFIDENCE = 0.001
 """AP needs the boxes below the operating threshold too."""
@@ -27,6 +31,7 @@ class Predictor:
     def __init__(self, model: Model, device: Device) -> None:
         self.card, self.task = model.card, TASKS[model.card.task]
         self._network, self._device = device.place(model.network).eval(), device
+        self._compiler = Compiler(self._network, self.card.window, device)
 
     @torch.inference_mode()
     def predict(
@@ -41,7 +46,7 @@ class Predictor:
 
         `only` are windows of the model's grid, in reading order, to which the work is confined.
         """
-        card, device = self.card, self._device
+        card = self.card
         stitcher = self.task.stitcher(card, slide, wanted)
         for scale in card.scales:
             view = slide.at(card.mpp * scale)
@@ -52,18 +57,40 @@ class Predictor:
                     len(windows), max_windows, replace=False
                 )
                 windows = [windows[index] for index in sorted(chosen)]
-            images = ahead(partial(_padded, view), windows, device)
-            for window, image in zip(track(windows, slide.path.name, quiet=True), images, strict=True):
-                with device.autocast():
-                    outputs = self._network.infer(
-                        device.images(image[None]), card.confidence if confidence is None else confidence
-                    )
-                stitcher.add(view, window, outputs[0])
+            least = card.confidence if confidence is None else confidence
+            with closing(self._outputs(view, windows, least)) as outputs:
+                for window, output in zip(track(windows, slide.path.name, quiet=True), outputs, strict=True):
+                    stitcher.add(view, window, output)
         found = stitcher.finish()
         # A model's own threshold may be so low that runner-up classes pass it.
         return replace(found, boxes=first_choices(found.boxes)) if confidence is None else found
 
+    def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor, None, None]:
+        """Reading, the network and the caller's stitching all go on at once."""
+        device, side = self._device, self.card.window
+        padded = list(map(_padded, windows))
+        batches = list(_batches(padded, device.windows_at_once(side)))
+        with (
+            self._compiler.serving(sum(window[2:] == (side, side) for window in padded)),
+            device.in_streams(len(batches)) as streams,
+        ):
+            images = ahead(lambda batch: np.stack([view.read(w) for w in batch]), batches, device.readers)
+            with closing(ahead(partial(self._infer, confidence), images, streams)) as outputs:
+                yield from chain.from_iterable(outputs)
 
-def _padded(view: View, window: Window) -> np.ndarray:
+    @torch.inference_mode()
+    def _infer(self, confidence: float, pixels: np.ndarray) -> list[Tensor]:
+        with self._device.autocast():
+            return self._network.infer(self._device.images(pixels), confidence)
+
+
+def _padded(window: Window) -> Window:
     width, height = (-(-side // SIDE_MULTIPLE) * SIDE_MULTIPLE for side in (window.width, window.height))
-    return view.read(Window(window.x, window.y, width, height))
+    return Window(window.x, window.y, width, height)
+
+
+def _batches(windows: list[Window], most: int) -> Iterator[list[Window]]:
+    """Runs of windows of one size."""
+    for _, group in groupby(windows, key=lambda window: window[2:]):
+        alike = list(group)
+        yield from (alike[start : start + most] for start in range(0, len(alike), most))

@@ -1,8 +1,10 @@
 """The processor to use, with the precision and memory layout that are fastest on it."""
 
 import ctypes
+import os
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,12 +15,17 @@ from torch import nn
 from fewslide.errors import InputError
 
 M = TypeVar("M", bound=nn.Module)
+MAX_STREAMS = 8
+GPU_BYTES_PER_PIXEL = 4096
+"""An upper bound for the activations of our largest networks at inference, in fp32."""
+MAX_BATCH_PIXELS = 16 * 1024**2
 
 
 @dataclass(frozen=True)
 class Device:
     name: str
     bf16: bool
+    threads: int = 1
 
     @classmethod
     def choose(cls, name: str = "auto") -> "Device":
@@ -29,10 +36,41 @@ class Device:
             raise InputError(f"PyTorch finds no {name} device on this machine. Use the device 'auto'.")
         # Where bf16 has to be emulated it is slower than fp32.
         if name == "cuda":
-            return cls(name, torch.cuda.is_bf16_supported(including_emulation=False))
-        _keep_freed_memory()
-        abilities = torch.cpu.get_capabilities()
-        return cls(name, name == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16")))
+            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            _keep_freed_memory()
+            abilities = torch.cpu.get_capabilities()
+            bf16 = name == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+        return cls(name, bf16 and os.environ.get("FEWSLIDE_FP32") != "1", torch.get_num_threads())
+
+    @property
+    def readers(self) -> int:
+        """Threads that read slides early. None where the network needs all the cores there are."""
+        return 0 if self.name == "cpu" and self.threads <= 4 else min(self.threads, MAX_STREAMS)
+
+    @property
+    def streams(self) -> int:
+        return min(self.threads, MAX_STREAMS) if self.name == "cpu" else 1
+
+    @contextmanager
+    def in_streams(self, batches: int) -> Iterator[int]:
+        """How many threads should run the network. A CPU is fastest with a window for each core."""
+        if self.streams == 1 or batches < 2 * self.streams:
+            yield 0
+            return
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.threads // self.streams)
+        try:
+            yield self.streams
+        finally:
+            torch.set_num_threads(before)
+
+    def windows_at_once(self, side: int) -> int:
+        """On a GPU, as many as fill half of its memory."""
+        if self.name != "cuda":
+            return 1
+        room = torch.cuda.mem_get_info()[1] // 2 // GPU_BYTES_PER_PIXEL
+        return max(min(room, MAX_BATCH_PIXELS) // side**2, 1)
 
     @property
     def _layout(self) -> torch.memory_format:
@@ -43,8 +81,15 @@ class Device:
 
     def images(self, pixels: np.ndarray) -> torch.Tensor:
         """(B, H, W, 3) uint8 to (B, 3, H, W) floats from 0 to 1."""
-        batch = torch.tensor(pixels, device=self.name).permute(0, 3, 1, 2)
+        batch = self.tensor(pixels).permute(0, 3, 1, 2)
         return batch.contiguous(memory_format=self._layout).float().div_(255)
+
+    def tensor(self, values: np.ndarray) -> torch.Tensor:
+        """From pinned memory a GPU copies while it computes."""
+        on_host = torch.from_numpy(np.require(values, requirements="CW"))
+        if self.name == "cuda":
+            return on_host.pin_memory().to(self.name, non_blocking=True)
+        return on_host.to(self.name)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.name if self.bf16 else "cpu", torch.bfloat16, enabled=self.bf16)

@@ -1,7 +1,8 @@
 """The networks. Each takes (B, 3, H, W) RGB from 0 to 1, with sides that are multiples of 32."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,27 @@ class Network(nn.Module):
         raise NotImplementedError
 
 
+class Shortcut(NamedTuple):
+    """A faster way to a network's maps, for images of one shape."""
+
+    shape: tuple[int, ...]
+    run: Callable[[Tensor], Tensor]
+
+
+class Mapped(Network):
+    """A network whose heavy work is one tensor of maps, with no branch on the pixels: it can be compiled."""
+
+    shortcut: Shortcut | None = None
+
+    def compute_maps(self, images: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def maps(self, images: Tensor) -> Tensor:
+        if self.shortcut and self.shortcut.shape == images.shape:
+            return self.shortcut.run(images)
+        return self.compute_maps(images)
+
+
 class Pyramid(nn.Module):
     """A narrow feature pyramid that turns an encoder's maps into `outputs` maps at `stride`."""
 
@@ -89,7 +111,7 @@ def _resized(maps: Tensor, size: Any) -> Tensor:
     )
 
 
-class Light(Network):
+class Light(Mapped):
     """Any timm encoder, up to its maps of `max_stride`, under a feature pyramid."""
 
     def __init__(self, spec: EncoderSpec, outputs: int, stride: int, max_stride: int) -> None:
@@ -104,14 +126,14 @@ class Light(Network):
         self.encoder = build_encoder(spec, features_only=True, out_indices=fine or stages.out_indices)
         self.head = Pyramid(self.encoder, outputs, stride)
 
-    def maps(self, images: Tensor) -> Tensor:
+    def compute_maps(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
         patch = self.encoder.feature_info.reduction()[-1]  # A transformer needs whole patches.
         fitted = _resized(images, [math.ceil(side / patch) * patch for side in (height, width)])
         return self.head(self.encoder(self.normalise(fitted)), (height, width))
 
 
-class Segmenter(Network):
+class Segmenter(Mapped):
     """`forward` gives (B, C, H, W) logits."""
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
@@ -149,6 +171,9 @@ class UnetPlusPlus(Segmenter):
         self.decoder, self.head = published.decoder, published.segmentation_head
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.maps(images)
+
+    def compute_maps(self, images: Tensor) -> Tensor:
         images = self.normalise(images)
         return self.head(self.decoder([images, *self.encoder(images)]))
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fewslide.errors import InputError
-from fewslide.models.networks import Network
+from fewslide.models.networks import Mapped
 
 # Ultralytics reads these on import. Offline, it neither probes the network nor reports usage.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
@@ -22,9 +23,12 @@ except ImportError as error:
     ) from error
 
 __all__ = ["DetectionTrainer", "YoloDetector", "coco_weights"]
+STRIDES = (8, 16, 32)
 
 
-class YoloDetector(Network):
+class YoloDetector(Mapped):
+    """Ultralytics' layers, with our own decoding: in fp32, and only of the cells that hold a find."""
+
     def __init__(self, architecture: str, classes: int) -> None:
         super().__init__()
         self.yolo = DetectionModel(f"{architecture}.yaml", nc=classes, verbose=False)
@@ -33,21 +37,43 @@ class YoloDetector(Network):
     def backbone(self) -> nn.Module:
         return self.yolo.model[9]
 
+    def compute_maps(self, images: Tensor) -> Tensor:
+        """(B, 4 * bins + C, cells): logits of each edge's distance from the cell, then of the classes."""
+        self.yolo.model[-1].training = True  # The head alone, which then leaves its outputs undecoded.
+        outputs = self.yolo(images)
+        return torch.cat([outputs["boxes"], outputs["scores"]], 1).float()
+
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
-        with torch.autocast(images.device.type, enabled=False):  # bf16 would round the boxes' coordinates.
-            rows = self.yolo(images)[0].transpose(1, 2)
-        centres, halves, scores = rows[..., :2], rows[..., 2:4] / 2, rows[..., 4:]
+        maps, cells = self.maps(images).transpose(1, 2), self._cells(images)
+        scores = maps[..., -self.yolo.model[-1].nc :].sigmoid()
         sure = scores.amax(-1)
-        return (
-            torch.cat([centres - halves, centres + halves], -1),
-            sure,
-            scores / sure[..., None].clamp(min=1e-30),
-        )
+        return self._boxes(maps, cells), sure, scores / sure[..., None].clamp(min=1e-30)
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        boxes, sure, shares = self.dense(images)
-        table = torch.cat([boxes, sure[..., None], shares.argmax(-1, keepdim=True)], dim=-1)
-        return [rows[rows[:, 4] >= confidence] for rows in table]
+        found, cells = [], self._cells(images)
+        for maps in self.maps(images):
+            logits, classes = maps[-self.yolo.model[-1].nc :].max(0)
+            kept = (logits.sigmoid() >= confidence).nonzero()[:, 0]
+            boxes = self._boxes(maps[:, kept].T, cells[kept])
+            found.append(torch.column_stack([boxes, logits[kept].sigmoid(), classes[kept]]))
+        return found
+
+    def _cells(self, images: Tensor) -> Tensor:
+        """(cells, 3): the x and y of each cell's centre, and its side."""
+        levels = []
+        for stride in STRIDES:
+            ys, xs = (
+                torch.arange(stride / 2, side, stride, device=images.device) for side in images.shape[2:]
+            )
+            centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).flatten(0, 1)
+            levels.append(functional.pad(centres, (0, 1), value=stride))
+        return torch.cat(levels)
+
+    def _boxes(self, maps: Tensor, cells: Tensor) -> Tensor:
+        bins = self.yolo.model[-1].reg_max
+        shares = maps[..., : 4 * bins].unflatten(-1, (4, bins)).softmax(-1)
+        reach = (shares * torch.arange(bins, device=maps.device)).sum(-1) * cells[:, 2:]
+        return torch.cat([cells[:, :2] - reach[..., :2], cells[:, :2] + reach[..., 2:]], -1)
 
 
 def coco_weights(architecture: str) -> Any:

@@ -1,12 +1,12 @@
 """Label images that are read a window at a time, at any scale."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import cv2
+import imagecodecs
 import numpy as np
 
 from fewslide.errors import InputError
@@ -28,6 +28,11 @@ class Raster(Protocol):
     def touches(self, bounds: Bounds) -> bool:
         """False only where nothing inside the bounds is labelled."""
         ...
+
+
+def value_counts(values: np.ndarray) -> np.ndarray:
+    """(256,), for up to 4096 x 4096 values: OpenCV counts in floats, at several times NumPy's speed."""
+    return cv2.calcHist([values], [0], None, [256], [0, 256]).ravel().astype(np.int64)
 
 
 def _nearest(
@@ -149,12 +154,13 @@ class Mosaic:
                 shared, block = place.intersection(window), self._cut(place)
                 block[shared.slices_in(place)] = values[shared.slices_in(window)]
                 if (block != UNLABELLED).any():
-                    self._blocks[column, row] = zlib.compress(block.tobytes(), 1)
+                    self._blocks[column, row] = imagecodecs.zstd_encode(block, level=1)
 
     def _block(self, column: int, row: int) -> np.ndarray | None:
         if (column, row) not in self._blocks:
             return None
-        return np.frombuffer(zlib.decompress(self._blocks[column, row]), np.uint8).reshape(self._side, -1)
+        values = imagecodecs.zstd_decode(self._blocks[column, row])
+        return np.frombuffer(values, np.uint8).reshape(self._side, -1)
 
     def _cut(self, window: Window) -> np.ndarray:
         return assemble(window, self.size, (self._side, self._side), self._block)

@@ -3,8 +3,9 @@
 import hashlib
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import cv2
@@ -16,6 +17,7 @@ from fewslide.errors import InputError
 from fewslide.files import digest
 from fewslide.slides.finding import pixel_files
 from fewslide.slides.formats.base import PictureReader, Reader
+from fewslide.slides.formats.jpeg_tiles import SHRINKS
 from fewslide.slides.grid import Window, assemble
 from fewslide.slides.readers import decoding, open_slide_file
 
@@ -117,19 +119,31 @@ class View:
         return assemble(window, self.size, (BLOCK, BLOCK), lambda *place: _block(self, *place), (3,))
 
     def _resample(self, window: Window) -> np.ndarray:
-        reader, size = self.slide.reader, (window.width, window.height)
+        size = window.width, window.height
         with decoding(self.slide.path):
-            if isinstance(self.step, int):
-                pixels = reader.read(self.level, Window(*(value * self.step for value in window)))
-                return pixels if self.step == 1 else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-            left, top, right, bottom = window.level0(self.step)
-            margin = math.ceil(max(self.step, 2))  # The filter's reach, so that neighbouring reads agree.
+            read, step = self._source()
+            if isinstance(step, int):
+                pixels = read(Window(*(value * step for value in window)))
+                return pixels if step == 1 else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            left, top, right, bottom = window.level0(step)
+            margin = math.ceil(max(step, 2))  # The filter's reach, so that neighbouring reads agree.
             x, y = max(int(left) - margin, 0), max(int(top) - margin, 0)
             source = Window(x, y, math.ceil(right) + margin - x, math.ceil(bottom) + margin - y)
-            pixels = reader.read(self.level, source)
-        kernel = Image.Resampling.HAMMING if self.step > 1 else Image.Resampling.BICUBIC
+            pixels = read(source)
+        kernel = Image.Resampling.HAMMING if step > 1 else Image.Resampling.BICUBIC
         box = (left - x, top - y, right - x, bottom - y)
         return np.asarray(Image.fromarray(pixels).resize(size, kernel, box))
+
+    def _source(self) -> tuple[Callable[[Window], np.ndarray], float]:
+        """The cheapest reading of the level that is fine enough, and its pixels for each of the view's."""
+        reader, step = self.slide.reader, self.step
+        if tiles := reader.jpeg_tiles(self.level):
+            if isinstance(step, int):
+                shrink = math.gcd(step, SHRINKS[0])
+                return partial(tiles.read, shrink=shrink), step // shrink
+            shrink = next((shrink for shrink in SHRINKS if shrink <= step), 1)
+            return partial(tiles.read, shrink=shrink), step / shrink
+        return partial(reader.read, self.level), step
 
 
 @cached(LRUCache(CACHE_BYTES, getsizeof=lambda block: block.nbytes), lock=threading.Lock())

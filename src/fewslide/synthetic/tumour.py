@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from fewslide.annotations.convert import trace
+from fewslide.annotations.tracing import trace
 from fewslide.files import OutputFolder
 from fewslide.slides.rasters import UNLABELLED, Mosaic
 from fewslide.slides.slide import Slide

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewslide.annotations.conventions import plain
-from fewslide.annotations.convert import trace
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.qupath import predicted_feature
+from fewslide.annotations.tracing import trace
 from fewslide.errors import InputError
 from fewslide.metrics.overlap import confusion, overlap_scores
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window, cover
-from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.slides.rasters import UNLABELLED, Raster, value_counts
 from fewslide.slides.slide import Slide, View
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
@@ -55,9 +55,10 @@ class Segment:
         return census[:, -1] * np.where(census[:, :-1] @ rare(totals), oversample, 1)
 
     def loss(self, output: Tensor, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
-        target = torch.from_numpy(np.stack([tile.area for tile in tiles])).to(output.device).long()
-        if (target == UNLABELLED).all():
+        areas = np.stack([tile.area for tile in tiles])
+        if (areas == UNLABELLED).all():
             return output.sum() * 0
+        target = torch.from_numpy(areas).to(output.device, non_blocking=True).long()
         return functional.cross_entropy(output.float(), target, class_weights, ignore_index=UNLABELLED)
 
     def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> Blender:
@@ -87,14 +88,14 @@ class Segment:
         return {"confusion": tally[:, :-1].tolist()}
 
     def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
-        for index, polygons in trace(predicted.area, view).items():
+        for index, polygons in trace(predicted.area, view, workers=torch.get_num_threads()).items():
             for polygon in polygons:
                 yield predicted_feature(polygon, card.classes[index], card.colours[index], "annotation", {})
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         pixels = np.zeros(256, np.int64)
         for window in _windows_on(predicted.area, view):
-            pixels += np.bincount(predicted.area.read(view.scale, window).ravel(), minlength=256)
+            pixels += value_counts(predicted.area.read(view.scale, window))
         areas = pixels[: len(card.classes)] * (view.mpp / 1000) ** 2
         row: dict[str, Any] = {"tissue mm2": round(float(areas.sum()), 6)}
         row |= {f"{name} mm2": round(float(area), 6) for name, area in zip(card.classes, areas, strict=True)}

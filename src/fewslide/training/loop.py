@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from fewslide.errors import InputError
 from fewslide.files import atomic
-from fewslide.inference.ahead import ahead
 from fewslide.models.device import Device, on_cpu
 from fewslide.progress import track
+from fewslide.threads import ahead
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 30.0
@@ -79,7 +79,7 @@ def train(step: Step, schedule: Schedule, seed: int, folder: Path, description: 
     history, best = _resume(step, folder / CHECKPOINT)
     indices = range(history.steps[-1] if history.steps else 0, schedule.steps)
     batches = ahead(
-        lambda index: step.draw(index, np.random.default_rng([seed, index])), indices, step.device
+        lambda index: step.draw(index, np.random.default_rng([seed, index])), indices, step.device.readers
     )
     log_every = math.gcd(schedule.check_every, max(schedule.steps // 100, 1))
     losses: list[Tensor] = []

@@ -5,6 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from fewslide.annotations.qupath import write_geojson
 from fewslide.errors import InputError, Problems
 from fewslide.files import OutputFolder, digest, file_digest, write_csv
@@ -117,7 +119,7 @@ def _predict_slide(
     folder.remove([stem + suffix for suffix in OUTPUTS])
     if card.task == "segment":
         with folder.writing(stem + MASK) as path:
-            write_mask(path, unreadable.marked_in(predicted.area), view)
+            write_mask(path, unreadable.marked_in(predicted.area), view, workers=torch.get_num_threads())
     for suffix, picture in pictures.items():
         if picture is not None:
             with folder.writing(stem + suffix) as path:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewslide.errors import InputError
+from fewslide.slides.formats.jpeg_tiles import JpegTiles
 from fewslide.slides.grid import Window
 
 
@@ -31,6 +32,10 @@ class Reader(ABC):
     @abstractmethod
     def read(self, level: int, window: Window) -> np.ndarray:
         """The window may reach past the level's edge."""
+
+    def jpeg_tiles(self, level: int) -> JpegTiles | None:
+        """The level, if it can also be decoded at a fraction of its size."""
+        return None
 
 
 class PictureReader(Reader):

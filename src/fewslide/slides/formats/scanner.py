@@ -1,5 +1,7 @@
 """SVS, NDPI, MRXS, SCN, Philips TIFF and the other formats that OpenSlide reads."""
 
+import threading
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import tifffile
 from PIL import Image
 
 from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.jpeg_tiles import JpegTiles
 from fewslide.slides.grid import Window
 
 _TILES = openslide.OpenSlideCache(1 << 28)
@@ -22,7 +25,8 @@ class OpenSlideReader(Reader):
         self.properties = stated = dict(self._slide.properties)
         if light := self._fluorescence():
             raise not_brightfield(light)
-        width, height = self._slide.dimensions
+        self._sizes = self._slide.level_dimensions
+        width, height = self._sizes[0]
         x, y = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         self._canvas = Window(-x, -y, width, height)
         size = (
@@ -57,7 +61,28 @@ class OpenSlideReader(Reader):
     def canvas(self) -> Window:
         return self._canvas
 
+    @cached_property
+    def _aperio_levels(self) -> dict[tuple[int, int], JpegTiles]:
+        """By size. Decoded directly, they take a fraction of OpenSlide's time.
+
+        A level that lacks tiles is left to OpenSlide, which fills them in from a finer one.
+        """
+        if self.properties.get("openslide.vendor") != "aperio":
+            return {}
+        self._tiff, lock = tifffile.TiffFile(self._path), threading.Lock()
+        pages = [page for page in self._tiff.pages if JpegTiles.fits(page) and all(page.databytecounts)]
+        return {(page.imagewidth, page.imagelength): JpegTiles(page, lock) for page in reversed(pages)}
+
+    def __del__(self) -> None:
+        if hasattr(self, "_tiff"):
+            self._tiff.close()
+
+    def jpeg_tiles(self, level: int) -> JpegTiles | None:
+        return self._aperio_levels.get(self._sizes[level])
+
     def read(self, level: int, window: Window) -> np.ndarray:
+        if tiles := self.jpeg_tiles(level):
+            return tiles.read(window)
         factor = self.levels[level].downsample
         level0_xy = round(window.x * factor) - self.canvas.x, round(window.y * factor) - self.canvas.y
         try:

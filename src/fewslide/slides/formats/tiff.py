@@ -14,6 +14,7 @@ from fewslide.errors import InputError
 from fewslide.slides.decoded import STRIP_ROWS, decoded, require_decodable
 from fewslide.slides.formats.base import Level, PictureReader, not_brightfield, same_shape
 from fewslide.slides.formats.flat import LOSSY_MASK
+from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part
 from fewslide.slides.grid import Window, assemble
 
 MAX_SIDE_OF_MACRO = 4096
@@ -75,7 +76,12 @@ class TiffReader(PictureReader):
             unit / page.resolution[0] if unit and "XResolution" in page.tags and page.resolution[0] else None
         )
 
+    def jpeg_tiles(self, level: int) -> JpegTiles | None:
+        return JpegTiles(self._pages[level], self._lock) if JpegTiles.fits(self._pages[level]) else None
+
     def read(self, level: int, window: Window) -> np.ndarray:
+        if tiles := self.jpeg_tiles(level):
+            return tiles.read(window)
         page, size = self._pages[level], self.levels[level].size
         if not page.is_tiled:
             with self._lock:
@@ -95,12 +101,8 @@ class TiffReader(PictureReader):
 
     def _tile(self, page: Any, index: int) -> np.ndarray:
         with self._lock:
-            self._tiff.filehandle.seek(page.dataoffsets[index])
-            data = self._tiff.filehandle.read(page.databytecounts[index])
             decode = page.decode
-        if len(data) < page.databytecounts[index]:
-            raise OSError("the file ends early")
-        return decode(data, index, jpegtables=page.jpegtables)[0][0]
+        return decode(read_part(page, index, self._lock), index, jpegtables=page.jpegtables)[0][0]
 
     def _bands(self, pixels: np.ndarray) -> np.ndarray:
         if not self._channels:

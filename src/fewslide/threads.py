@@ -1,24 +1,19 @@
-"""Reading while computing."""
+"""Work on threads, such as reading while computing."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
-
-import torch
-
-from fewslide.models.device import Device
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], device: Device) -> Iterator[R]:
-    """`map`, worked out on threads a few items early, if the network leaves the processor free for that."""
-    if device.name == "cpu" and torch.get_num_threads() <= 4:
+def ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
+    """`map`, worked out on threads a few items early. With no workers it is plain `map`."""
+    if not workers:
         yield from map(function, items)
         return
-    workers = min(torch.get_num_threads(), 8)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:

@@ -1,0 +1,78 @@
+"""Slides of any size, laid out from a cohort's real regions and saved as Aperio does.
+
+Regions are enlarged to the slide's resolution, so their JPEG tiles are smoother than a scanner's.
+"""
+
+import math
+from functools import cache
+
+import cv2
+import imagecodecs
+import numpy as np
+import tifffile
+
+from fewslide.slides.grid import Window, assemble, cover
+from fewslide.study.study import Study
+
+TILE = 256
+GLASS = 240
+
+
+def regions_of(study_path, most=36):
+    """Square crops of the test rows at the working resolution, and that resolution."""
+    study = Study.load(study_path)
+    views = [row.slide.at(study.settings.mpp) for row in study.rows if row.split == "test"]
+    side = int(np.median([min(view.size) for view in views])) // 128 * 128
+    fitting = [view for view in views if min(view.size) >= side]
+    chosen = fitting[:: max(len(fitting) // most, 1)][:most]
+    return [view.read(Window(0, 0, side, side)) for view in chosen], study.settings.mpp
+
+
+def write_mosaic(path, study_path, side, mpp, tissue_mm2, pieces=1):
+    """A square slide with `pieces` x `pieces` squares of tissue. Returns the area of tissue, in mm²."""
+    regions, working = regions_of(study_path)
+    cell = round(len(regions[0]) * working / mpp)
+    pitch, cell_mm2 = math.ceil(side / cell / pieces), (cell * mpp / 1000) ** 2
+    wanted = min(round(tissue_mm2 / cell_mm2 / pieces**2), pitch**2)
+    across, period = math.ceil(math.sqrt(wanted)), math.isqrt(len(regions))
+
+    def region_at(column, row):
+        x, y = column % pitch, row % pitch
+        return row % period * period + column % period if x < across and y * across + x < wanted else None
+
+    @cache
+    def picture(index, size):
+        if index is None:
+            return np.full((size, size, 3), GLASS, np.uint8)
+        kernel = cv2.INTER_CUBIC if size > len(regions[0]) else cv2.INTER_AREA
+        return cv2.resize(regions[index], (size, size), interpolation=kernel)
+
+    @cache
+    def encoded(size, x, y, indices):
+        window = Window(x, y, TILE, TILE)
+        pixels = assemble(
+            window, (x + TILE, y + TILE), (size, size), lambda c, r: picture(indices[r][c], size), (3,)
+        )
+        return imagecodecs.jpeg8_encode(pixels, level=80)
+
+    def tiles(factor):
+        size = cell // factor
+        for window in cover((side // factor,) * 2, TILE):
+            columns, rows = (range(at // size, (at + TILE - 1) // size + 1) for at in window[:2])
+            indices = tuple(tuple(region_at(column, row) for column in columns) for row in rows)
+            yield encoded(size, window.x % size, window.y % size, indices)
+
+    with tifffile.TiffWriter(path, bigtiff=True) as writer:
+        for factor in (1, 4, 16, 32)[: 3 + (side > 50_000)]:
+            writer.write(
+                tiles(factor),
+                shape=(side // factor, side // factor, 3),
+                dtype=np.uint8,
+                tile=(TILE, TILE),
+                compression="jpeg",
+                description=f"Aperio Image Library\n{side}x{side}|AppMag = {10 / mpp:g}|MPP = {mpp}",
+                metadata=None,
+            )
+    cells = cover((side, side), cell)
+    filled = [w.width * w.height for w in cells if region_at(w.x // cell, w.y // cell) is not None]
+    return sum(filled) * (mpp / 1000) ** 2

@@ -1,0 +1,94 @@
+"""From pixels to polygons, whose outlines run between the pixels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import shapely
+
+from fewslide.annotations.shapes import polygons_of
+from fewslide.slides.grid import Window, cover
+from fewslide.slides.rasters import UNLABELLED, Raster, value_counts
+from fewslide.slides.slide import View
+from fewslide.threads import ahead
+
+TOLERANCE_PX = 0.9
+"""About the height of a staircase of pixels, so that outlines lose the steps and nothing more."""
+FEW_CORNERS = 12
+"""An outline with no more than this is kept as it is, since simplifying would take much of its area."""
+
+
+def trace(raster: Raster, view: View, side: int = 1024, workers: int = 0) -> dict[int, np.ndarray]:
+    """Valid polygons with holes for each value of `raster`, in level-0 pixels.
+
+    Validating takes quadratic time in a polygon's holes, and one polygon may span the slide. So that is
+    done within windows, and only then are the pieces joined.
+    """
+    whole: dict[int, list[shapely.Geometry]] = defaultdict(list)
+    cut: dict[int, list[shapely.Geometry]] = defaultdict(list)
+    windows = [window for window in cover(view.size, side) if raster.touches(window.level0(view.scale))]
+    for found in ahead(partial(_pieces, raster, view), windows, workers):
+        for (value, is_cut), pieces in found.items():
+            (cut if is_cut else whole)[value].extend(pieces)
+    values = sorted(whole.keys() | cut.keys())
+    joined = ahead(_joined, [cut[value] for value in values], workers)
+    return {v: np.array([*whole[v], *large], dtype=object) for v, large in zip(values, joined, strict=True)}
+
+
+def _pieces(raster: Raster, view: View, window: Window) -> dict[tuple[int, bool], np.ndarray]:
+    """By their value, and whether they reach the window's border."""
+    pixels, pieces = raster.read(view.scale, window), defaultdict(list)
+    for value in np.flatnonzero(value_counts(pixels)[:UNLABELLED]).tolist():
+        for shell, *holes in _outlines(pixels == value):
+            at_border = ((shell == 0) | (shell == window[2:])).any(axis=1)
+            rings = [_simplified(shell, at_border), *(_simplified(hole, None) for hole in holes)]
+            pieces[value, bool(at_border.any())].append(shapely.polygons(rings[0], rings[1:] or None))
+
+    def in_level0(xy: np.ndarray) -> np.ndarray:
+        return np.minimum(np.round((xy + window[:2]) * view.scale, 2), view.slide.size)
+
+    return {key: polygons_of(shapely.transform(found, in_level0)) for key, found in pieces.items()}
+
+
+def _outlines(inside: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """The (N, 2) corners of each shell, and of its holes.
+
+    OpenCV's outlines run through the centres of pixels. At twice the size, each of those is next to a corner.
+    """
+    doubled = cv2.resize(inside.view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    contours, links = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    families: dict[int, list[np.ndarray]] = {}
+    for index, (contour, parent) in enumerate(zip(contours, links[0, :, 3].tolist(), strict=True)):
+        corners = (contour[:, 0] + 1) >> 1
+        corners = corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)]
+        families.setdefault(index if parent < 0 else parent, []).append(corners)
+    return iter(families.values())
+
+
+def _simplified(corners: np.ndarray, pinned: np.ndarray | None) -> shapely.LinearRing:
+    """The `pinned` corners stay, so that the pieces of two windows still meet."""
+    if len(corners) <= FEW_CORNERS:
+        return shapely.linearrings(corners)
+    if pinned is None or not pinned.any():
+        kept = cv2.approxPolyDP(corners, TOLERANCE_PX, closed=True)[:, 0]
+    else:
+        stops = np.flatnonzero(pinned)
+        twice = np.concatenate([corners, corners])
+        arcs = (twice[start : stop + 1] for start, stop in pairwise([*stops, stops[0] + len(corners)]))
+        kept = np.concatenate([cv2.approxPolyDP(arc, TOLERANCE_PX, closed=False)[:-1, 0] for arc in arcs])
+    return shapely.linearrings(kept if len(kept) > 3 else corners)
+
+
+def _joined(pieces: list[shapely.Geometry]) -> list[shapely.Geometry]:
+    """The union of pieces that meet along their shells. Their holes are set aside, then put back."""
+    if not pieces:
+        return []
+    unions = shapely.get_parts(shapely.union_all(shapely.polygons(shapely.get_exterior_ring(pieces))))
+    holed = [piece for piece in pieces if piece.interiors]
+    holes = [list(union.interiors) for union in unions]
+    for union, piece in shapely.STRtree(shapely.point_on_surface(holed)).query(unions, "contains").T:
+        holes[union] += holed[piece].interiors
+    return [shapely.Polygon(union.exterior, inner) for union, inner in zip(unions, holes, strict=True)]

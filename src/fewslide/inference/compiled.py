@@ -1,0 +1,88 @@
+"""Networks compiled by OpenVINO for one size of window, which is the fastest way to run them on a CPU."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fewslide.models.device import Device
+from fewslide.models.networks import Mapped, Network, Shortcut
+from fewslide.progress import say
+
+WORTHWHILE_PIXELS = 32_000_000
+"""Compiling takes a few seconds, which it wins back on about this much."""
+
+
+class Compiler:
+    def __init__(self, network: Network, side: int, device: Device) -> None:
+        self._parts = [module for module in network.modules() if isinstance(module, Mapped)]
+        self._side, self._device = side, device
+        self._shortcuts: list[Shortcut | None] = []
+
+    @contextmanager
+    def serving(self, windows: int) -> Iterator[None]:
+        """Use the compiled parts inside, if this many whole windows are worth it.
+
+        Earlier slides have no say, so a slide's result is the same whatever came before it.
+        """
+        if self._device.name != "cpu" or windows * self._side**2 < WORTHWHILE_PIXELS:
+            yield
+            return
+        self._shortcuts = self._shortcuts or [_compiled(p, self._side, self._device) for p in self._parts]
+        try:
+            for part, shortcut in zip(self._parts, self._shortcuts, strict=True):
+                part.shortcut = shortcut
+            yield
+        finally:
+            for part in self._parts:
+                part.shortcut = None
+
+
+class _Maps(nn.Module):
+    def __init__(self, network: Mapped) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network.compute_maps(pixels.permute(0, 3, 1, 2))
+
+
+def _compiled(network: Mapped, side: int, device: Device) -> Shortcut | None:
+    openvino, shape = _openvino(), (1, side, side, 3)
+    try:
+        # The tracer warns that sizes become constants, which for one size is right.
+        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            traced = torch.jit.trace(_Maps(network).eval(), torch.zeros(shape), check_trace=False)
+            graph = openvino.convert_model(traced, input=[(list(shape), openvino.Type.f32)])
+    except (RuntimeError, openvino.frontend.OpConversionFailure):
+        say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
+        return None
+    options = {
+        "INFERENCE_PRECISION_HINT": "bf16" if device.bf16 else "f32",
+        "INFERENCE_NUM_THREADS": device.threads,
+        "NUM_STREAMS": device.streams,
+        "ENABLE_CPU_PINNING": False,
+    }
+    model, own = openvino.Core().compile_model(graph, "CPU", options), threading.local()
+
+    def run(images: Tensor) -> Tensor:
+        if not hasattr(own, "request"):
+            own.request = model.create_infer_request()
+        own.request.start_async(images.permute(0, 2, 3, 1).contiguous().numpy(), share_inputs=True)
+        own.request.wait()
+        return torch.from_numpy(own.request.get_output_tensor().data.copy())
+
+    return Shortcut((1, 3, side, side), run)
+
+
+def _openvino() -> Any:
+    """It reports each import and conversion to its makers, unless its telemetry package seems absent."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino

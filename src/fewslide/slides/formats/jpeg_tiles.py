@@ -1,0 +1,65 @@
+"""A TIFF page of JPEG tiles. JPEG decodes at a half, a quarter or an eighth of its size for less work."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+import simplejpeg
+import tifffile
+
+from fewslide.slides.grid import Window, assemble
+
+SHRINKS = (8, 4, 2, 1)
+_START = b"\xff\xd8"
+_PLAIN_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+"""Adobe's marker with no colour transform. Aperio's tiles are RGB, but only the TIFF says so."""
+
+
+class JpegTiles:
+    def __init__(self, page: Any, lock: threading.Lock) -> None:
+        """`lock` guards the position in the page's file."""
+        self._page, self._lock = page, lock
+        is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB  # A tile's own JFIF marker overrules this.
+        self._head = _START + _PLAIN_RGB * is_rgb + (page.jpegtables or b"")[2:-2]
+
+    @staticmethod
+    def fits(page: Any) -> bool:
+        return bool(
+            page.is_tiled
+            and page.compression == tifffile.COMPRESSION.JPEG
+            and page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
+            and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
+            and (page.samplesperpixel, page.bitspersample) == (3, 8)
+            and page.tilewidth % SHRINKS[0] == page.tilelength % SHRINKS[0] == 0
+        )
+
+    def read(self, window: Window, shrink: int = 1) -> np.ndarray:
+        """`window` is in the pixels of the page once it is shrunk."""
+        page = self._page
+        columns = math.ceil(page.imagewidth / page.tilewidth)
+        width, height = page.tilewidth // shrink, page.tilelength // shrink
+
+        def tile_at(column: int, row: int) -> np.ndarray | None:
+            index = row * columns + column
+            if not page.databytecounts[index]:
+                return None
+            data = self._head + read_part(page, index, self._lock)[len(_START) :]
+            full_height, full_width = simplejpeg.decode_jpeg_header(data)[:2]
+            if full_width > page.tilewidth or full_height > page.tilelength:
+                raise OSError("a tile is larger than its place")
+            wanted = math.ceil(full_height / shrink), math.ceil(full_width / shrink)
+            return simplejpeg.decode_jpeg(data, min_height=wanted[0], min_width=wanted[1])
+
+        size = math.ceil(page.imagewidth / shrink), math.ceil(page.imagelength / shrink)
+        return assemble(window, size, (width, height), tile_at, (3,))
+
+
+def read_part(page: Any, index: int, lock: threading.Lock) -> bytes:
+    """The bytes of one tile."""
+    with lock:
+        page.parent.filehandle.seek(page.dataoffsets[index])
+        data = page.parent.filehandle.read(page.databytecounts[index])
+    if len(data) < page.databytecounts[index]:
+        raise OSError("the file ends early")
+    return data
