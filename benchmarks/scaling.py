@@ -4,30 +4,24 @@ A grown slide is a mosaic of ten copies of itself, saved as a pyramid. Other arg
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from measure import run_command
+from studies import write_study
 
-from fewslide.files import write_csv
+from fewslide.slides.slide import Slide
 from fewslide.study.study import Study
 from fewslide.synthetic.canvas import write_pyramid
 
 
-def write_study(study, text, folder, copies):
-    folder.mkdir(parents=True, exist_ok=True)
-    rows = []
-    for index, row in enumerate(study.rows):
-        path = row.slide.path.resolve()
-        if row.split == "train" and not row.annotations:
-            view, path = row.slide.at(row.slide.mpp), Path(f"{index}.tif")
-            write_pyramid(folder / path, np.tile(view.read(view.whole), (*copies, 1)), row.slide.mpp, 3)
-        annotations = row.annotations and str(row.annotations.resolve())
-        facts = {"case": row.case, "site": row.site, "mpp": row.slide.mpp, "split": row.split}
-        rows.append({"slide": str(path), "annotations": annotations} | facts)
-    write_csv(folder / study.settings.slides, rows)
-    (folder / "study.toml").write_text(text)
-    return folder / "study.toml"
+def grown(row, path, copies):
+    if row.split == "test" or row.annotations:
+        return row
+    view = row.slide.at(row.slide.mpp)
+    write_pyramid(path, np.tile(view.read(view.whole), (*copies, 1)), row.slide.mpp, 3)
+    return replace(row, slide=Slide.open(path, row.slide.mpp))
 
 
 def main():
@@ -37,9 +31,11 @@ def main():
     options, passed_on = parser.parse_known_args()
     study = Study.load(options.study)
     for name, copies in {"onefold": (1, 1), "tenfold": (2, 5)}.items():
-        path = write_study(study, options.study.read_text(), options.out / name, copies)
-        cost = run_command("train", path, "--out", path.parent / "run", *passed_on)
-        print(f"{name}: {cost}", flush=True)
+        folder = options.out / name
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = [grown(row, folder / f"{index}.tif", copies) for index, row in enumerate(study.rows)]
+        path = write_study(options.study, rows, folder)
+        print(f"{name}: {run_command('train', path, '--out', folder / 'run', *passed_on)}", flush=True)
 
 
 if __name__ == "__main__":

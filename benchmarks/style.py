@@ -15,7 +15,7 @@ from PIL import Image
 from fewslide.methods.style import fit_translators
 from fewslide.metrics.fidelity import frechet_distance, mean_ssim
 from fewslide.models.encoders import Encoder
-from fewslide.models.features import Embedder, frozen
+from fewslide.models.features import Embedder, Frozen
 from fewslide.models.translators import Generator
 from fewslide.runs.cohort import Cohort
 from fewslide.runs.run import Run
@@ -79,7 +79,7 @@ def main():
     study = Study.load(options.study, dict(map(assignment, options.set)))
     run = Run(study, Cohort.read(study), Stages(options.out / "stages"))
     translators, device = fit_translators(run), run.device
-    embedder = frozen(Embedder, Encoder.find("inception_v3.tv_in1k"), device)()
+    embedder = Frozen(Embedder, Encoder.find("inception_v3.tv_in1k"), device.name)()
 
     unseen = sorted((row for row in study.rows if row.split == "test"), key=lambda row: row.case)
     (source, source_cases), (target, target_cases) = (

@@ -1,11 +1,14 @@
 """Small slides, annotations and studies for tests."""
 
+import csv
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import shapely
 from PIL import Image
 
+from fewslide.files import write_csv
 from fewslide.models.bundle import Card, class_colours
 from fewslide.models.encoders import EncoderSpec
 from fewslide.runs.cohort import Cohort
@@ -93,3 +96,11 @@ def read_shapes(path):
     """Each feature of a prediction as its geometry and its properties."""
     features = json.loads(path.read_text())["features"]
     return [(shapely.geometry.shape(item["geometry"]), item["properties"]) for item in features]
+
+
+@contextmanager
+def table_of(folder):
+    """The rows of a slides.csv, which are written back."""
+    rows = list(csv.DictReader((folder / "slides.csv").read_text("utf-8-sig").splitlines()))
+    yield rows
+    write_csv(folder / "slides.csv", rows)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from fewslide.workflows.review import review
     from fewslide.workflows.scripts import scripts
     from fewslide.workflows.shift import shift
+    from fewslide.workflows.suggest import suggest
+    from fewslide.workflows.swarm_export import swarm_export
+    from fewslide.workflows.swarm_show import swarm_show
     from fewslide.workflows.train import train
 
 __all__ = [
@@ -34,6 +37,9 @@ __all__ = [
     "review",
     "scripts",
     "shift",
+    "suggest",
+    "swarm_export",
+    "swarm_show",
     "train",
 ]
 """Each function here is that of the module of its name in `workflows`."""

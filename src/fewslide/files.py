@@ -93,15 +93,16 @@ def _read_ledger(folder: Path) -> dict[str, Any]:
         return read_json(folder / _LEDGER) if (folder / _LEDGER).exists() else {"files": {}, "memory": {}}
 
 
-def create(texts: Mapping[Path, str]) -> None:
-    """Write files for the user to edit: all of them, or none if one would be overwritten."""
-    for path, text in texts.items():
-        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+def create(files: Mapping[Path, str | bytes]) -> None:
+    """Write files that are the user's from then on: all of them, or none if one would be overwritten."""
+    contents = {path: data.encode() if isinstance(data, str) else data for path, data in files.items()}
+    for path, data in contents.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == data):
             raise InputError(f"{path} is there already, and would be overwritten. Move it, or delete it.")
-    for path, text in texts.items():
+    for path, data in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as temporary:
-            temporary.write_bytes(text.encode())
+            temporary.write_bytes(data)
 
 
 class OutputFolder:

@@ -96,11 +96,17 @@ def _class_name(classification: Any) -> str | None:
 def predicted_feature(
     geometry: shapely.Geometry, name: str, colour: Sequence[int], kind: str, measurements: Mapping[str, float]
 ) -> str:
-    """One feature as text. Our mark is a measurement, since those survive a round trip through QuPath."""
+    """Our mark is a measurement, since those survive a round trip through QuPath."""
+    return feature(geometry, name, colour, kind, {**measurements, PREDICTION_MARK: 1})
+
+
+def feature(
+    geometry: shapely.Geometry, name: str, colour: Sequence[int], kind: str, measurements: Mapping[str, float]
+) -> str:
     properties = {
         "objectType": kind,
         "classification": {"name": name, "color": list(colour)},
-        "measurements": {**measurements, PREDICTION_MARK: 1},
+        "measurements": measurements,
     }
     text = json.dumps(properties, ensure_ascii=False, allow_nan=False)
     return f'{{"type":"Feature","geometry":{shapely.to_geojson(geometry)},"properties":{text}}}'

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fewslide.cli import evidence, modelling, preparing
+from fewslide.cli import evidence, modelling, preparing, sharing
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -13,6 +13,7 @@ app = typer.Typer(
 app.add_typer(preparing.app)
 app.add_typer(modelling.app)
 app.add_typer(evidence.app)
+app.add_typer(sharing.app, name="swarm")
 
 
 def _print_version(asked: bool) -> None:

@@ -40,6 +40,25 @@ def check(
 
 
 @app.command()
+def suggest(
+    study: StudyFile,
+    n: Annotated[int, typer.Option("-n", help="How many cases.")] = 10,
+    out: Out = Path("fewslide-suggest"),
+    model: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Fills the regions with outlines.")
+    ] = None,
+    regions: Annotated[int, typer.Option(help="Of each case.")] = 3,
+    assignments: Assignments = None,
+) -> None:
+    """Choose the cases and regions that are most worth annotating."""
+    with working():
+        findings = fewslide.suggest(
+            study, n, out, model=model, regions=regions, settings=overrides(assignments)
+        )
+    typer.echo(findings)
+
+
+@app.command()
 def scripts(project: Annotated[Path, typer.Argument(metavar="PROJECT", help="A QuPath project.")]) -> None:
     """Give a QuPath project the scripts that export annotations and import predictions."""
     with working():

@@ -20,7 +20,7 @@ from fewslide.methods.style import Translators
 from fewslide.metrics.bootstrap import DRAWS, interval
 from fewslide.metrics.fidelity import bootstrapped_fid
 from fewslide.models.encoders import Encoder
-from fewslide.models.features import Embedder, frozen
+from fewslide.models.features import Embedder, Frozen
 from fewslide.progress import track
 from fewslide.runs.run import Run
 
@@ -47,7 +47,7 @@ class Look:
 def vectors(run: Run, name: str, looks: Sequence[Look]) -> list[np.ndarray]:
     """For each look, the (N, D) features of the encoder `name`."""
     encoder, size = Encoder.find(name, run.settings.network.pretrained), (_SIDES[name],) * 2
-    embedder = frozen(Embedder, encoder, run.device)
+    embedder = Frozen(Embedder, encoder, run.settings.device)
 
     def compute(look: Look, folder: Path) -> None:
         found, network = [], embedder()

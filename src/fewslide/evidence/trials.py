@@ -17,7 +17,9 @@ from fewslide.models.encoders import Encoder
 from fewslide.runs.cohort import Cohort, slide_key
 from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
+from fewslide.runs.swarm_file import swarms_of
 from fewslide.slides.artefacts import grandqc_path
+from fewslide.study.settings import PLACES
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
@@ -117,7 +119,7 @@ def _inputs(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample]
     masks = [grandqc_path(row.slide, study.grandqc) for cohort in cohorts for row in cohort.unannotated]
     local = [name for name in (settings.encoder, settings.network.encoder) if (study.folder / name).is_dir()]
     return {
-        "settings": settings.model_dump(mode="json", exclude={"device", "slides", "grandqc"}),
+        "settings": settings.model_dump(mode="json", exclude=PLACES),
         "cohorts": digest(
             [
                 [[described(s.row, s) for s in part] for part in (cohort.annotated, cohort.test)]
@@ -126,5 +128,6 @@ def _inputs(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample]
             ]
         ),
         "grandqc": digest([mask and file_digest(mask) for mask in masks]),
-        "encoders": [Encoder.find(name, folder=study.folder).identity for name in local],
+        "encoders": [Encoder.find(name, folder=study.folder).identity for name in local]
+        + [swarm.key for swarm in swarms_of(study)],
     }

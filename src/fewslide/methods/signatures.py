@@ -15,7 +15,7 @@ from fewslide.annotations.labels import Labels
 from fewslide.files import digest
 from fewslide.models.bundle import class_colours
 from fewslide.models.encoders import Encoder
-from fewslide.models.features import Embedder, frozen
+from fewslide.models.features import Embedder, Frozen
 from fewslide.progress import track
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
@@ -39,7 +39,7 @@ def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
 def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: int) -> dict[str, np.ndarray]:
     """The (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
     settings, device = run.settings.swarm, run.device
-    embedder = frozen(Embedder, encoder, device)
+    embedder = Frozen(Embedder, encoder, run.settings.device)
 
     @torch.inference_mode()
     def encode(sample: Sample, folder: Path) -> None:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import huggingface_hub
 import timm
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from safetensors.torch import load_file
 from torch import nn
 
@@ -16,17 +16,26 @@ from fewslide.errors import InputError, did_you_mean, located
 from fewslide.files import file_digest, read_json
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_LOADING = ("checkpoint_path", "cache_dir", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 class EncoderSpec(BaseModel):
     """Enough to rebuild an encoder without a network. It is saved with a model, so it holds no path."""
 
-    architecture: str
+    architecture: Annotated[str, Field(pattern=r"^[\w.]+$")]
     arguments: dict[str, Any] = {}
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
     licence: str = "unknown"
+
+    @field_validator("arguments")
+    @classmethod
+    def _names_no_file(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A spec may come from a stranger, and with these timm would open files or connections."""
+        if any(key in _LOADING for key in arguments):
+            raise ValueError("an encoder's arguments may not name weights")
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -134,13 +143,16 @@ def _from_folder(folder: Path) -> Encoder:
         )
     stated = config.get("pretrained_cfg", config)
     layer_scale = {"init_values": config["init_values"]} if "init_values" in config else {}
-    spec = EncoderSpec(
-        architecture=config["architecture"],
-        arguments=layer_scale | config.get("model_args", {}),
-        mean=stated.get("mean", IMAGENET_MEAN),
-        std=stated.get("std", IMAGENET_STD),
-        licence=stated.get("license", "unknown"),
-    )
+    try:
+        spec = EncoderSpec(
+            architecture=config["architecture"],
+            arguments=layer_scale | config.get("model_args", {}),
+            mean=stated.get("mean", IMAGENET_MEAN),
+            std=stated.get("std", IMAGENET_STD),
+            licence=stated.get("license", "unknown"),
+        )
+    except ValidationError as error:
+        raise InputError(f"{folder / 'config.json'}: {error.errors()[0]['msg']}.") from error
     return Encoder(spec, weights[0])
 
 

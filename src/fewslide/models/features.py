@@ -1,9 +1,9 @@
 """A frozen encoder as a map from an image to a vector, or to a grid of them."""
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -97,14 +97,23 @@ class PatchFeatures(nn.Module):
 F = TypeVar("F", Embedder, PatchFeatures)
 
 
-def frozen(kind: type[F], encoder: Encoder, device: Device) -> Callable[[], F]:
-    """Builds the module on first use, which a resumed run may never reach."""
+@dataclass(frozen=True, eq=False)
+class Frozen(Generic[F]):
+    """Builds the module on first use, which a resumed run may never reach, and anew in another process."""
 
-    @cache
-    def build() -> F:
+    kind: type[F]
+    encoder: Encoder
+    device: str
+
+    def __call__(self) -> F:
+        return self._module
+
+    @cached_property
+    def _module(self) -> F:
         torch.manual_seed(0)
-        module = kind(encoder.spec)
-        encoder.load_into(module.encoder)
-        return device.place(module).eval().requires_grad_(False)
+        module = self.kind(self.encoder.spec)
+        self.encoder.load_into(module.encoder)
+        return Device.choose(self.device).place(module).eval().requires_grad_(False)
 
-    return build
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frozen, (self.kind, self.encoder, self.device)

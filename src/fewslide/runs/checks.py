@@ -15,6 +15,7 @@ from fewslide.models.encoders import Encoder
 from fewslide.progress import track
 from fewslide.runs.cohort import Cohort
 from fewslide.runs.plan import Plan, make_plan
+from fewslide.runs.swarm_file import SwarmFile, swarms_of
 from fewslide.slides.damage import DamagedSlideError
 from fewslide.slides.grid import Window
 from fewslide.slides.likeness import copies, glance
@@ -93,12 +94,21 @@ def _plan(found: Inspection, study: Study, cohort: Cohort) -> None:
     find_encoders(study, found.problems)
     try:
         device = Device.choose(settings.device)
-        found.plan = make_plan(settings, cohort, device) if all_read else None
+        found.plan = make_plan(settings, cohort, device, _swarms(study)) if all_read else None
     except InputError as error:
         found.problems.found.append(str(error))
     for name, amount in zip(settings.classes, found.plan.class_totals if found.plan else (), strict=False):
-        if not amount:
+        if not amount and not (settings.swarms and settings.method == "auto"):
             study.notes.append(f"No training slide has the class {name}, so the model cannot learn it.")
+
+
+def _swarms(study: Study) -> list[SwarmFile]:
+    settings, swarms = study.settings, swarms_of(study)
+    if settings.swarms and not swarms:
+        study.notes.append(f"Only the method auto uses the swarms, so {settings.method} does without them.")
+    for swarm in swarms:
+        swarm.require_fit(settings, Encoder.find(settings.encoder, False, study.folder))
+    return swarms
 
 
 def find_encoders(study: Study, problems: Problems) -> None:

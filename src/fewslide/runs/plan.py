@@ -1,6 +1,7 @@
 """The plan: what the settings leave open, decided once from the labels and the device."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from fewslide.errors import InputError
 from fewslide.models.device import Device
 from fewslide.runs.cohort import Cohort, amounts, by_case
+from fewslide.runs.swarm_file import SwarmFile
 from fewslide.study.settings import Prediction, Settings, Training
 from fewslide.study.study import choose_validation
 from fewslide.tasks import TASKS
@@ -34,20 +36,24 @@ class Plan(BaseModel):
         return min(share, max(CPU_MAX_STEPS * self.speed / (self.training.steps or 1), 1))
 
 
-def make_plan(settings: Settings, cohort: Cohort, device: Device) -> Plan:
-    if not cohort.annotated:
+def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequence[SwarmFile] = ()) -> Plan:
+    if swarms and not cohort.unannotated:
+        raise InputError("The swarms teach through unannotated slides. Add train rows without annotations.")
+    if not cohort.annotated and not swarms:
         raise InputError(
-            "No training slide is annotated. Fill in the annotations column for some train rows."
+            "No training slide is annotated. Fill in the annotations column for some train rows; "
+            "`fewslide suggest` chooses them. The method auto can also learn from other hospitals' swarms."
         )
     task, training = TASKS[settings.task], settings.training
     in_case = {case: amounts(samples, settings) for case, samples in by_case(cohort.annotated).items()}
-    task.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
+    if in_case:
+        task.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
     held_out = choose_validation(
         {c: a[:-1] for c, a in in_case.items()}, settings.validation_share, settings.seed
     )
-    *totals, pixels = np.sum(
-        [amount for case, amount in in_case.items() if case not in held_out], axis=0
-    ).tolist()
+    kept = [amount for case, amount in in_case.items() if case not in held_out]
+    *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()
+    pixels += sum(swarm.header.annotated_mm2 for swarm in swarms) * (1000 / settings.mpp) ** 2
 
     sizes, factor = task.sizes(cohort.annotated, settings.mpp), GPU_FACTOR[device.name]
     tile = training.tile or sizes.tile

@@ -22,6 +22,7 @@ from fewslide.runs.fitting import Fitted, Job, fit
 from fewslide.runs.labelling import clean_tissue
 from fewslide.runs.plan import Plan, make_plan
 from fewslide.runs.stages import Stages
+from fewslide.runs.swarm_file import swarms_of
 from fewslide.slides.artefacts import grandqc_path
 from fewslide.slides.grid import Window
 from fewslide.slides.tissue import find_tissue
@@ -52,6 +53,7 @@ class Run:
         self.study, self.settings, self.stages = study, study.settings, stages
         self.task = TASKS[self.settings.task]
         self.device = Device.choose(self.settings.device)
+        self.swarms = swarms_of(study)
         self.plan = self._planned(cohort)
         held_out = set(self.plan.validation_cases)
         self.annotated = [sample for sample in cohort.annotated if sample.row.case not in held_out]
@@ -74,9 +76,12 @@ class Run:
         sections = {"task", "mpp", "seed", "validation_share", "training", "prediction"}
         inputs = self.settings.model_dump(include=sections)
         inputs["samples"] = [[sample.key, sample.row.case] for sample in cohort.annotated]
+        inputs["samples"] += [swarm.key for swarm in self.swarms]
 
         def compute(folder: Path) -> None:
-            write_json(folder / "plan.json", make_plan(self.settings, cohort, self.device).model_dump())
+            write_json(
+                folder / "plan.json", make_plan(self.settings, cohort, self.device, self.swarms).model_dump()
+            )
 
         return Plan(**read_json(self.stages.run("plan", inputs, compute).folder / "plan.json"))
 

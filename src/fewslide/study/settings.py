@@ -16,6 +16,8 @@ METHODS: dict[str, tuple[str, ...]] = {
     "detect": ("auto", "supervised", "pseudo-label", "gan", "gan-pseudo-label"),
 }
 """The first of each task is its default."""
+PLACES = {"device", "slides", "grandqc", "swarms"}
+"""Settings that say where things are. Results depend on what is there, and not on them."""
 
 
 class Network(Section):
@@ -153,6 +155,7 @@ class Settings(Labelling):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     encoder: str = "dinov2-s"
     adapt_sites: list[str] | None = None
+    swarms: list[str] = []
     tissue: bool = True
     grandqc: str | None = None
     validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
@@ -186,6 +189,8 @@ class Settings(Labelling):
         if self.method not in METHODS[self.task]:
             choices = ", ".join(METHODS[self.task])
             raise ValueError(f"there is no method {self.method!r} to {self.task}; choose from {choices}")
+        if self.swarms and self.task != "segment":
+            raise ValueError("swarms are for segmentation")
         if self.task == "segment" and self.pseudo.threshold is not None:
             raise ValueError(
                 "pseudo.threshold is for detection; a segmenter's pseudo-labels have no threshold"

@@ -18,6 +18,7 @@ from fewslide.slides.readers import decoding, open_mask_file
 from fewslide.study.table import opened_anyhow
 
 GEOJSON, MASK, OVERLAY, GALLERY = OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg"
+REGIONS, SHEET = ".regions.geojson", ".regions.jpg"
 _WORDS = r"masks?|labels?|annotations?|annot|anno|gt|ground.?truth|seg|segmentations?"
 _ENDING = re.compile(rf"([\s._-]+({_WORDS}))+$")
 _WORD = re.compile(rf"(?<![a-z])({_WORDS})(?![a-z])")
@@ -57,7 +58,9 @@ def slides_and_masks(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _is_by_product(path: Path) -> bool:
     """A result of ours, or the thumbnail that a QuPath project keeps of a slide."""
-    return path.name.endswith(OUTPUTS) or (path.name == "thumbnail.jpg" and path.parent.name.isdigit())
+    return path.name.endswith((*OUTPUTS, SHEET)) or (
+        path.name == "thumbnail.jpg" and path.parent.name.isdigit()
+    )
 
 
 def _has_few_values(path: Path) -> bool:

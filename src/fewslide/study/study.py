@@ -63,6 +63,10 @@ class Study:
         return study
 
     @property
+    def swarms(self) -> list[Path]:
+        return [resolve(self.folder, name.strip()) for name in self.settings.swarms]
+
+    @property
     def grandqc(self) -> Path | None:
         return resolve(self.folder, self.settings.grandqc) if self.settings.grandqc else None
 

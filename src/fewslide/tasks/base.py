@@ -106,8 +106,8 @@ class Task(Protocol):
     def details(self, tally: Tally, card: Card) -> dict[str, Any]:
         """What else a report shows of a whole split, as JSON."""
 
-    def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
-        """The prediction as QuPath features."""
+    def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
+        """The prediction as QuPath features. QuPath lets its user edit annotations, but not detections."""
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         """The slide's rows of summary.csv."""

@@ -100,13 +100,13 @@ class Detect:
             "precision_by_recall": {name: curve.tolist() for name, curve, count in curves if count},
         }
 
-    def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
-        boxes = predicted.boxes
+    def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
+        boxes, kind = predicted.boxes, "annotation" if editable else "detection"
         for box, index, score in zip(
             shapely.box(*boxes.xyxy.round(2).T), boxes.classes, boxes.scores, strict=True
         ):
             measurements = {"confidence": round(float(score), 4)}
-            yield predicted_feature(box, card.classes[index], card.colours[index], "detection", measurements)
+            yield predicted_feature(box, card.classes[index], card.colours[index], kind, measurements)
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         """A row for each section that holds objects. There is no total: serial sections repeat objects."""

@@ -87,7 +87,7 @@ class Segment:
     def details(self, tally: np.ndarray, card: Card) -> dict[str, Any]:
         return {"confusion": tally[:, :-1].tolist()}
 
-    def features(self, predicted: Labels, view: View, card: Card) -> Iterator[str]:
+    def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
         for index, polygons in trace(predicted.area, view, workers=torch.get_num_threads()).items():
             for polygon in polygons:
                 yield predicted_feature(polygon, card.classes[index], card.colours[index], "annotation", {})

@@ -19,7 +19,8 @@ from fewslide.runs.estimate import in_words
 from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
 from fewslide.study.config import all_overrides, flattened
-from fewslide.study.study import Study
+from fewslide.study.settings import PLACES
+from fewslide.study.study import STUDY, Study
 from fewslide.study.table import Row
 from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
@@ -47,6 +48,7 @@ def train(
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
         _refuse_other_settings(folder, loaded)
+        folder.memory["study"] = str((Path(study) / STUDY if Path(study).is_dir() else Path(study)).resolve())
         metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
     cohort.raise_damage(str(result))
@@ -87,7 +89,7 @@ def _publish_model(folder: OutputFolder, stage: Path, trained_on: Sequence[Row])
 
 def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
     """A finished model is never replaced by that of another experiment. Its labels may have changed."""
-    now = flattened(study.settings.model_dump(mode="json", exclude={"device", "slides", "grandqc"}))
+    now = flattened(study.settings.model_dump(mode="json", exclude=PLACES))
     before = folder.memory.get("settings", {})
     if before.get("method", "").startswith("gan") or before.get("style.augment"):
         before = {"style.shared": False} | before  # Release 0.1.0 had no such setting, and no other way.

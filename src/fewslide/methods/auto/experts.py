@@ -25,6 +25,7 @@ from fewslide.tasks.base import Sample, Tile
 from fewslide.training.steps import class_weights
 from fewslide.training.tiles import TileSet, varied
 
+SWARM = "swarm.safetensors"
 WINDOWS = 160
 """Of all annotated cases together. A case gets an even share of them."""
 EXAMPLES = 4096
@@ -53,16 +54,40 @@ class Swarm(nn.Module):
         weight = self.slopes.mean(0).T / self.spread
         return weight, self.offsets.mean(0) - weight @ self.mean
 
-    def forward(self, vectors: Tensor, focus: int) -> Tensor:
-        """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it.
+    @property
+    def known(self) -> Tensor:
+        """(C,): the classes of which the cases had any."""
+        return self.offsets.any(0)
+
+    def forward(self, vectors: Tensor, focus: int) -> tuple[Tensor, Tensor]:
+        """For the (N, D) vectors of one window: each expert's (N, C) class shares, and its cosine to them.
 
         The shares sum to 1, but may leave the range from 0 to 1.
         """
-        with torch.autocast(vectors.device.type, enabled=False):
-            vectors = (vectors - self.mean) / self.spread
-            shares = vectors @ self.slopes + self.offsets[:, None]
-            own = _signature(vectors, shares.mean(0).clamp(0, 1), focus)
-            return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
+        vectors = (vectors - self.mean) / self.spread
+        shares = vectors @ self.slopes + self.offsets[:, None]
+        return shares, self.signatures @ _signature(vectors, shares.mean(0).clamp(0, 1), focus)
+
+
+def consult(swarms: Sequence[Swarm], vectors: Tensor, focus: int) -> Tensor:
+    """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it."""
+    with torch.autocast(vectors.device.type, enabled=False):
+        shares, cosines = map(torch.cat, zip(*(swarm(vectors, focus) for swarm in swarms), strict=True))
+        known = torch.cat([swarm.known.expand(len(swarm.slopes), -1) for swarm in swarms])
+        return vote(shares, known, (SHARPNESS * cosines).softmax(0))
+
+
+def vote(shares: Tensor, known: Tensor, weights: Tensor) -> Tensor:
+    """The mean of (V, N, C) class shares by (V,) weights, where voters know only their (V, C) classes.
+
+    A voter has no say on a class that it lacks. It takes that share from the others, and divides the rest.
+    """
+    if not (known == known[0]).all():
+        says = weights[:, None] * known
+        by_others = torch.einsum("vc,vnc->nc", says / says.sum(0).clamp(min=1e-12), shares).clamp(0, 1)
+        taken = by_others * ~known[:, None]
+        shares = shares * known[:, None] * (1 - taken.sum(2, keepdim=True)).clamp(min=0) + taken
+    return torch.einsum("v,vnc->nc", weights, shares)
 
 
 def _signature(vectors: Tensor, shares: Tensor, focus: int) -> Tensor:
@@ -112,12 +137,14 @@ class Experts:
         return read_json(self.stage.folder / "sizes.json")
 
     def load(self) -> Swarm:
-        return Swarm(load_file(self.stage.folder / "swarm.safetensors"))
+        return Swarm(load_file(self.stage.folder / SWARM))
 
 
 def fit_experts(
     run: Run, encoder: Encoder, features: Callable[[], PatchFeatures], samples: Sequence[Sample]
-) -> Experts:
+) -> Experts | None:
+    if not samples:
+        return None
     settings = run.settings
     focus = settings.expert_indices[0]
     windows = max(WINDOWS // len(by_case(run.annotated + run.validation)), 2)
@@ -134,7 +161,7 @@ def fit_experts(
     def compute(folder: Path) -> None:
         loaded = [load_file(case.folder / "examples.safetensors") for case in cases]
         examples = [(case["vectors"], case["shares"]) for case in loaded if len(case["shares"])]
-        save_file(on_cpu(solve(examples, focus, RIDGE[settings.task])), folder / "swarm.safetensors")
+        save_file(on_cpu(solve(examples, focus, RIDGE[settings.task])), folder / SWARM)
         write_json(folder / "sizes.json", _sizes(samples, settings))
 
     stage = run.stages.run("experts", {"cases": [case.key for case in cases], "focus": focus}, compute)

@@ -1,15 +1,16 @@
 """A bounded, varied sample of the unannotated slides, so that more of them cost little more."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fewslide.progress import track
 from fewslide.runs.run import Run
 from fewslide.slides.grid import Window, cover
+from fewslide.slides.rasters import Raster
 from fewslide.slides.tissue import find_tissue
-from fewslide.study.settings import AUTO_WINDOW
+from fewslide.study.settings import AUTO_WINDOW, Settings
 from fewslide.study.table import Row
 from fewslide.tasks.base import value_shares
 
@@ -38,15 +39,25 @@ def teacher_grid(run: Run) -> tuple[int, int]:
 
 
 def choose_pool(run: Run) -> Pool:
-    """Windows on tissue, shared evenly between the slides. What small slides cannot use goes to the rest."""
-    settings, (side, overlap) = run.settings, teacher_grid(run)
-    budget = max(settings.auto.windows * run.plan.speed * AUTO_WINDOW**2 // side**2, 1)
+    settings, grid = run.settings, teacher_grid(run)
+    budget = max(settings.auto.windows * run.plan.speed * AUTO_WINDOW**2 // grid[0] ** 2, 1)
+    return sample_windows(
+        run.unannotated, lambda row: find_tissue(row.slide, settings.tissue), settings, grid, budget
+    )
+
+
+def sample_windows(
+    rows: Sequence[Row],
+    area_of: Callable[[Row], Raster],
+    settings: Settings,
+    grid: tuple[int, int],
+    budget: int,
+) -> Pool:
+    """Windows on the areas, shared evenly between slides. What small slides cannot use goes to the rest."""
     ranked = {}
-    for row in track(
-        in_turns(run.unannotated, settings.seed)[: -(-budget // MIN_WINDOWS)], "Sampling tissue"
-    ):
-        view, tissue = row.slide.at(settings.mpp), find_tissue(row.slide, settings.tissue)
-        windows = [w for w in cover(view.size, side, overlap) if tissue.touches(w.level0(view.scale))]
+    for row in track(in_turns(rows, settings.seed)[: -(-budget // MIN_WINDOWS)], "Sampling tissue"):
+        view, tissue = row.slide.at(settings.mpp), area_of(row)
+        windows = [w for w in cover(view.size, *grid) if tissue.touches(w.level0(view.scale))]
         if windows:
             amounts = value_shares(tissue, view, windows, 1)[:, 0] * [w.width * w.height for w in windows]
             # Sorting by these keys draws without replacement, in proportion to the square of the tissue.

@@ -5,26 +5,32 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fewslide.errors import InputError
 from fewslide.methods.auto.experts import fit_experts
 from fewslide.methods.auto.guard import Guard
+from fewslide.methods.auto.guests import Guest, invite
 from fewslide.methods.auto.pool import Pool, choose_pool, teacher_grid
 from fewslide.methods.auto.teacher import Blend, delivered
 from fewslide.methods.baselines import supervised
-from fewslide.models.features import PatchFeatures, frozen
+from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
 from fewslide.tasks.base import Sample
+
+NETWORK_FIELDS = "architecture", "encoder", "max_stride"
 
 
 def auto(run: Run) -> Fitted:
     """The first round is checked on the validation cases. The second learns from those too."""
     encoder = run.frozen_encoder  # First, so that a gated encoder is refused before any long work.
-    experts_of = partial(fit_experts, run, encoder, frozen(PatchFeatures, encoder, run.device))
+    features = Frozen(PatchFeatures, encoder, run.settings.device)
+    guests, experts_of = invite(run, features), partial(fit_experts, run, encoder, features)
     pool, everyone = choose_pool(run), run.annotated + run.validation
     guard, rows = Guard(run, pool), list(pool)
 
-    tuned = supervised(run)
-    teacher = _tested(Blend(tuned, experts_of(run.annotated), run.settings.auto.expert_share), guard)
+    tuned = supervised(run) if run.annotated else _borrowed(guests, pool)
+    teacher = Blend(tuned, experts_of(run.annotated), run.settings.auto.expert_share, guests=guests)
+    teacher = _tested(teacher, guard)
     labelled = _label(run, teacher, {row: pool[row] for row in rows[::2]})
     student = _learn(run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
@@ -34,6 +40,7 @@ def auto(run: Run) -> Fitted:
         "supervised": guard.score(tuned),
         "student": guard.score(student) if pool else None,
         "unannotated_used": bool(pool) and not hurt,
+        "shared_experts": sum(swarm.header.experts for swarm in run.swarms),
     }
     best = tuned if hurt else student
     run.validated = delivered(run, replace(teacher, tuned=best))
@@ -41,6 +48,13 @@ def auto(run: Run) -> Fitted:
     labelled = [] if hurt else labelled + _label(run, teacher, {row: pool[row] for row in rows[1::2]})
     final = _learn(run, "Final model", everyone, labelled, best, validation=(), averaged=True)
     return delivered(run, replace(teacher, tuned=final), like=run.validated)
+
+
+def _borrowed(guests: Sequence[Guest], pool: Pool) -> Fitted:
+    """What a study with no annotations of its own starts from."""
+    if not pool:
+        raise InputError("The swarms teach through unannotated slides, but no tissue was found on any.")
+    return guests[0].generalist
 
 
 def _tested(teacher: Blend, guard: Guard) -> Blend:
@@ -65,7 +79,8 @@ def _learn(
     if labelled:  # The teacher's labels favour the scarce classes already.
         changes["class_weighting"] = training.class_weighting / 2
     run.pseudo_labels = labelled
-    samples, card = [*annotated, *labelled], start.card()
-    return run.fit(
-        name, samples, changes, start=start, card=card, pseudo_share=settings.pseudo_share, **options
-    )
+    card = start.card()
+    if not annotated:  # A borrowed network is run as this study would run its own.
+        card = run.card.model_copy(update={key: getattr(card, key) for key in NETWORK_FIELDS})
+    options |= {"start": start, "card": card, "pseudo_share": settings.pseudo_share}
+    return run.fit(name, [*annotated, *labelled], changes, **options)

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from fewslide.files import digest
-from fewslide.methods.auto.experts import Experts
+from fewslide.methods.auto.experts import Experts, consult, vote
+from fewslide.methods.auto.guests import Guest
 from fewslide.models.bundle import Model
 from fewslide.models.networks import LightDetector, Network, box_rows
 from fewslide.models.second_opinion import OpinionSpec, WithSecondOpinion
@@ -24,14 +25,17 @@ LOGIT_SCALE = 5.0
 @dataclass(frozen=True)
 class Blend:
     tuned: Fitted
-    experts: Experts
+    experts: Experts | None
+    """None in a study with no annotations of its own."""
     expert_share: float
     soft: bool = True
     """With false it predicts like any model."""
+    guests: tuple[Guest, ...] = ()
 
     @property
     def key(self) -> str:
-        return digest([self.tuned.key, self.experts.stage.key, self.expert_share, self.soft])
+        own = [self.tuned.key, self.experts and self.experts.stage.key, self.expert_share, self.soft]
+        return digest(own + [guest.generalist.key for guest in self.guests])
 
     def load(self) -> Model:
         model = self.tuned.load()
@@ -43,7 +47,7 @@ class Blend:
 
     def _with_second_opinion(self, tuned: Model) -> Model:
         """Objects gain nothing from weighting the experts by similarity, and their mean is a linear map."""
-        assert isinstance(tuned.network, LightDetector)
+        assert isinstance(tuned.network, LightDetector) and self.experts
         spec = OpinionSpec(encoder=self.experts.encoder, share=self.expert_share, **self.experts.sizes())
         network = WithSecondOpinion(tuned.network, self.experts.features(), spec)
         weight, bias = self.experts.load().mean_map()
@@ -72,18 +76,37 @@ def delivered(run: Run, blend: Blend, like: Fitted | None = None) -> Fitted:
 class _BlendedSegmenter(Network):
     def __init__(self, tuned: Network, blend: Blend) -> None:
         super().__init__()
-        self.tuned, self._blend = tuned, blend
+        guests = [guest for guest in blend.guests if guest.generalist != blend.tuned]
+        experts = [own for own in (blend.experts, *(guest.experts for guest in blend.guests)) if own]
+        self._blend, self._focus, self._swarms = blend, experts[0].focus, [own.load() for own in experts]
+        self.swarms = nn.ModuleList(self._swarms)
+        self._networks = [tuned, *(guest.generalist.load().network for guest in guests)]
+        self.networks = nn.ModuleList(self._networks)
+        # A student of the swarms alone knows all that they do. Any other network, what its own experts do.
+        known = [swarm.known for swarm in self._swarms]
+        if len(known) < len(self._networks):
+            known.insert(0, torch.stack(known).any(0))
+        self._known = torch.stack(known)
         if blend.expert_share:
-            self.features, self.swarm = blend.experts.features(), blend.experts.load()
+            self.features = experts[0].features()
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        blended = list(map(self._mixed, images, self.tuned.infer(images, confidence)))
+        opinions = zip(*(network.infer(images, confidence) for network in self._networks), strict=True)
+        blended = list(map(self._mixed, images, map(self._agreed, opinions)))
         return list(map(dithered, blended)) if self._blend.soft else blended
+
+    def _agreed(self, opinions: tuple[Tensor, ...]) -> Tensor:
+        if len(opinions) == 1:
+            return opinions[0]
+        shares = torch.stack(opinions)
+        with torch.autocast(shares.device.type, enabled=False):
+            even = shares.new_full([len(shares)], 1 / len(shares))
+            return vote(shares.flatten(2).mT, self._known.to(shares.device), even).T.reshape(shares.shape[1:])
 
     def _mixed(self, image: Tensor, shares: Tensor) -> Tensor:
         if self._blend.expert_share:
             grid = self.features(image)
-            coarse = self.swarm(grid.flatten(1).T, self._blend.experts.focus).T.unflatten(1, grid.shape[1:])
+            coarse = consult(self._swarms, grid.flatten(1).T, self._focus).T.unflatten(1, grid.shape[1:])
             by_experts = functional.interpolate(coarse[None], shares.shape[1:], mode="bilinear")[0]
             shares = shares.lerp(by_experts, self._blend.expert_share).clamp(min=0)
         return functional.normalize(shares.pow(SHARPEN), p=1, dim=0)

@@ -1,0 +1,57 @@
+"""`fewslide swarm export`."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from fewslide.errors import InputError
+from fewslide.files import OutputFolder, create, recall
+from fewslide.methods.auto.experts import fit_experts
+from fewslide.models.bundle import Model
+from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.runs.checks import checked
+from fewslide.runs.cohort import amounts
+from fewslide.runs.run import Run
+from fewslide.runs.stages import Stages
+from fewslide.runs.swarm_file import Header, packed
+from fewslide.workflows.findings import study_for
+
+
+def swarm_export(source: str | Path, out: str | Path) -> Path:
+    """Write the file `out`, with an expert and a signature for each annotated case, and a generalist.
+
+    `source` is a finished run, whose model is the generalist, or a study, on which one is trained now.
+    """
+    source, out = Path(source), Path(out)
+    memory = recall(source) if source.is_dir() else {}
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give the name of a file, such as north.swarm.")
+    if "model" in memory and not Path(memory.get("study", "")).is_file():
+        raise InputError(
+            f"The study of {source} has moved. Run `fewslide train` on it again, which is quick."
+        )
+    study, cohort = study_for(source, Path(memory["study"]), {}) if "model" in memory else checked(source)
+    if study.settings.task != "segment" or not cohort.annotated:
+        raise InputError("A swarm needs a study whose task is to segment, with annotated cases of its own.")
+    with ExitStack() as stack:
+        work = source if "model" in memory else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(OutputFolder(work))
+        run = Run(study, cohort, Stages(work / "stages"))
+        encoder, settings = run.frozen_encoder, run.settings
+        everyone, features = run.annotated + run.validation, Frozen(PatchFeatures, encoder, settings.device)
+        fitted = fit_experts(run, encoder, features, everyone)
+        assert fitted
+        experts = fitted.load()
+        generalist = (
+            Model.load(source) if work == source else run.fit("Generalist", everyone, validation=()).load()
+        )
+    header = Header(
+        generalist=generalist.card,
+        encoder=encoder.spec,
+        encoder_weights=encoder.identity["weights"],
+        tumour_class=settings.classes[settings.expert_indices[0]],
+        experts=len(experts.slopes),
+        annotated_mm2=float(f"{amounts(everyone, settings)[-1] * (settings.mpp / 1000) ** 2:.2g}"),
+    )
+    create({out: packed(header, generalist.network.state_dict(), experts.state_dict())})
+    return out
