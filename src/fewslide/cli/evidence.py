@@ -12,6 +12,7 @@ from fewslide.cli.shared import (
     ModelFolder,
     Out,
     Preset,
+    Ray,
     Seed,
     SlideMpp,
     StudyFile,
@@ -54,6 +55,7 @@ def compare(
     preset: Preset = None,
     seed: Seed = None,
     assignments: Assignments = None,
+    ray: Ray = None,
 ) -> None:
     """Compare methods and ablations, with statistics. Run it again to resume."""
     with working():
@@ -68,6 +70,7 @@ def compare(
             classes=classes or (),
             preset=preset,
             seed=seed,
+            ray=ray,
             settings=overrides(assignments),
         )
     typer.echo(findings)

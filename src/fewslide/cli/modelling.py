@@ -13,6 +13,7 @@ from fewslide.cli.shared import (
     ModelFolder,
     Out,
     Preset,
+    Ray,
     Seed,
     SlideMpp,
     StudyFile,
@@ -42,11 +43,15 @@ def train(
     preset: Preset = None,
     seed: Seed = None,
     assignments: Assignments = None,
+    ray: Ray = None,
+    replicas: Annotated[int, typer.Option(help="With --ray: the GPUs or processes that train a model.")] = 1,
 ) -> None:
     """Train a model and write a report. Run it again to resume."""
     with working():
         settings = overrides(assignments)
-        result = fewslide.train(study, out, method=method, preset=preset, seed=seed, settings=settings)
+        result = fewslide.train(
+            study, out, method=method, preset=preset, seed=seed, settings=settings, ray=ray, replicas=replicas
+        )
     typer.echo(result)
 
 
@@ -58,10 +63,13 @@ def predict(
     slide_mpp: SlideMpp = None,
     confidence: Annotated[float | None, typer.Option(help="A detector's threshold, from 0 to 1.")] = None,
     device: DeviceName = "auto",
+    ray: Ray = None,
 ) -> None:
     """Write QuPath GeoJSON, overlays and a summary for slides."""
     with working():
-        fewslide.predict(model, slides, out, slide_mpp=slide_mpp, confidence=confidence, device=device)
+        fewslide.predict(
+            model, slides, out, slide_mpp=slide_mpp, confidence=confidence, device=device, ray=ray
+        )
     typer.echo(f"Summary: {out / 'summary.csv'}")
 
 

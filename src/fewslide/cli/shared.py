@@ -25,6 +25,9 @@ Method = Annotated[
 Preset = Annotated[str | None, typer.Option(help="default or paper.")]
 Seed = Annotated[int | None, typer.Option(help="The seed of every random draw.")]
 SlideMpp = Annotated[float | None, typer.Option(help="The µm/px of the slides, overriding their files.")]
+Ray = Annotated[
+    str | None, typer.Option(metavar="local|ADDRESS", help="Run on Ray: on this machine, or on a cluster.")
+]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in swarm.k=7.")
 ]

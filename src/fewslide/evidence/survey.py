@@ -43,11 +43,13 @@ def survey(study: Study, cohort: Cohort, stages: Stages) -> tuple[list[Region], 
         view, found = row.slide.at(settings.mpp), {}
         for index, window in enumerate(windows):
             image = functional.avg_pool2d(device.images(view.read(window)[None]), REDUCTION, ceil_mode=True)
-            grid = [max(round(GRID * side / SIDE), 1) for side in (window.height, window.width)]
+            rows, columns = (max(round(GRID * side / SIDE), 1) for side in (window.height, window.width))
             with device.autocast():
-                vectors = functional.adaptive_avg_pool2d(features()(image[0]), grid).flatten(1).T.cpu()
+                vectors = (
+                    functional.adaptive_avg_pool2d(features()(image[0]), (rows, columns)).flatten(1).T.cpu()
+                )
             inside = torch.from_numpy(area.read(view.scale, window) != UNLABELLED).float()
-            shares = functional.adaptive_avg_pool2d(inside[None], grid).flatten()
+            shares = functional.adaptive_avg_pool2d(inside[None], (rows, columns)).flatten()
             found[str(index)] = vectors[shares >= shares.max() / 2]
         save_file(on_cpu(found), folder / "vectors.safetensors")
 

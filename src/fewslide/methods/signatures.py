@@ -16,9 +16,9 @@ from fewslide.files import digest
 from fewslide.models.bundle import class_colours
 from fewslide.models.encoders import Encoder
 from fewslide.models.features import Embedder, Frozen
-from fewslide.progress import track
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
+from fewslide.runs.stages import Stage, each
 from fewslide.slides.grid import Bounds, Window, whole_tiles
 from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.tasks.base import Sample, value_shares
@@ -38,12 +38,12 @@ def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
 
 def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: int) -> dict[str, np.ndarray]:
     """The (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
-    settings, device = run.settings.swarm, run.device
+    settings = run.settings.swarm
     embedder = Frozen(Embedder, encoder, run.settings.device)
 
     @torch.inference_mode()
     def encode(sample: Sample, folder: Path) -> None:
-        view = sample.row.slide.at(run.settings.mpp)
+        view, device = sample.row.slide.at(run.settings.mpp), run.device
         windows = whole_tiles(view.size, settings.tile)
         shares = value_shares(sample.labels.area, view, windows, tumour + 1)[:, tumour]
         chosen = np.random.default_rng(0).permutation(np.flatnonzero(shares > settings.tumour_share))
@@ -58,9 +58,12 @@ def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: in
 
     shared = settings.model_dump(include={"tile", "tumour_share", "max_tiles"})
     shared |= {"encoder": encoder.identity, "mpp": run.settings.mpp, "tumour": tumour}
+
+    def encoded(sample: Sample) -> Stage:
+        return run.stages.run("vectors", shared | {"sample": sample.key}, partial(encode, sample))
+
     files: dict[str, list[Path]] = {}
-    for sample in track(samples, "Encoding tumour tiles"):
-        stage = run.stages.run("vectors", shared | {"sample": sample.key}, partial(encode, sample))
+    for sample, stage in zip(samples, each(encoded, samples, "Encoding tumour tiles"), strict=True):
         files.setdefault(sample.row.case, []).append(stage.folder / "vectors.npy")
     found = {}
     for case, paths in files.items():

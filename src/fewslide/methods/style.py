@@ -17,6 +17,7 @@ from fewslide.models.device import Device, on_cpu
 from fewslide.models.translators import Generator, for_sites
 from fewslide.runs.fitting import CHECKS, Fitted, save_history
 from fewslide.runs.run import Run
+from fewslide.runs.stages import Stage, each
 from fewslide.study.settings import Training
 from fewslide.tasks.base import Sample
 from fewslide.training.cycle_gan import CycleGan, translate
@@ -43,14 +44,21 @@ class Translators:
     key: str
     generators: dict[tuple[str, str], tuple[nn.Module, Tensor]]
     """By source site and target site: the generator, and its numbers for the two."""
-    device: Device
+    device_name: str
+
+    @property
+    def device(self) -> Device:
+        """That of the process at work."""
+        return Device.choose(self.device_name)
 
     def targets(self, site: str) -> list[str]:
         return [target for source, target in self.generators if source == site]
 
     def translate(self, images: Tensor, source: str, target: str) -> Tensor:
-        generator, way = self.generators[source, target]
-        return translate(generator, images, way.expand(len(images), 2), self.device)
+        (generator, way), device = self.generators[source, target], self.device
+        return translate(
+            device.place(generator), images, way.to(images.device).expand(len(images), 2), device
+        )
 
 
 def fit_translators(run: Run) -> Translators:
@@ -68,27 +76,28 @@ def fit_translators(run: Run) -> Translators:
         slides = sorted((row for row in rows if row.site == site), key=lambda row: row.slide.key)
         return [run.tissue(row) for row in slides[:MAX_SLIDES]]
 
-    generators, keys = {}, []
-    pairs = sorted({(min(pair), max(pair)) for pair in wanted})
-    for together in [pairs] if style.shared else [[pair] for pair in pairs]:
+    def trained(together: list[tuple[str, str]]) -> tuple[list[str], Stage]:
         sites = sorted({site for pair in together for site in pair})
-        tissue = {site: tissue_of(site) for site in sites}
         numbered = [(sites.index(first), sites.index(second)) for first, second in together]
         inputs = run.settings.model_dump(include={"seed", "mpp"})
         inputs["style"] = style.model_dump(exclude={"shared", "max_lengths"})
         if style.shared:
             inputs["shared"] = [numbered, style.max_lengths]
+        tissue = {site: tissue_of(site) for site in sites}
         inputs["slides"] = [[sample.key for sample in samples] for samples in tissue.values()]
-        stage = run.stages.run("style", inputs, partial(_fit, run, tissue, numbered))
-        generator = for_sites(Generator, style, len(sites))
+        return sites, run.stages.run("style", inputs, partial(_fit, run, tissue, numbered))
+
+    generators, keys = {}, []
+    pairs = sorted({(min(pair), max(pair)) for pair in wanted})
+    for sites, stage in each(trained, [pairs] if style.shared else [[pair] for pair in pairs], "Generators"):
+        generator = for_sites(Generator, style, len(sites)).eval()
         generator.load_state_dict(load_file(stage.folder / "generators.safetensors"))
-        run.device.place(generator).eval()
         for source, target in wanted:
             if {source, target} <= set(sites):
-                way = torch.tensor([sites.index(source), sites.index(target)], device=run.device.name)
+                way = torch.tensor([sites.index(source), sites.index(target)])
                 generators[source, target] = generator, way
                 keys.append([source, target, stage.key])
-    return Translators(digest(keys), generators, run.device)
+    return Translators(digest(keys), generators, run.settings.device)
 
 
 def _fit(

@@ -9,6 +9,7 @@ from fewslide.methods.signatures import find_tumour, signatures
 from fewslide.runs.cohort import amounts, by_case
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run, Teacher
+from fewslide.runs.stages import each
 from fewslide.tasks.base import Sample
 
 EXPERT_RATE_SHARE = 0.15
@@ -33,15 +34,18 @@ def fit_experts(run: Run, generalist: Fitted) -> dict[str | None, Teacher]:
 
     A case with one class only, or without an expert class, could change none of the generalist's labels.
     """
-    experts: dict[str | None, Teacher] = {}
-    cases = by_case(run.annotated + run.validation)
-    expert_classes = run.settings.expert_indices
-    for case, samples in cases.items():
-        known = np.flatnonzero(amounts(samples, run.settings)[:-1]).tolist()
-        if len(known) > 1 and set(known) & set(expert_classes):
-            expert = _fit_expert(run, f"Expert {case}", samples, generalist)
-            experts[case] = Fused(expert, generalist, tuple(expert_classes), tuple(known))
-    return experts
+    cases, expert_classes = by_case(run.annotated + run.validation), tuple(run.settings.expert_indices)
+    known = {
+        case: tuple(np.flatnonzero(amounts(own, run.settings)[:-1]).tolist()) for case, own in cases.items()
+    }
+    useful = [case for case in cases if len(known[case]) > 1 and set(known[case]) & set(expert_classes)]
+    experts = each(
+        lambda case: _fit_expert(run, f"Expert {case}", cases[case], generalist), useful, "Experts"
+    )
+    return {
+        case: Fused(expert, generalist, expert_classes, known[case])
+        for case, expert in zip(useful, experts, strict=True)
+    }
 
 
 def _fit_expert(run: Run, name: str, samples: list[Sample], generalist: Fitted) -> Fitted:

@@ -86,7 +86,7 @@ class Device:
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         """From pinned memory a GPU copies while it computes."""
-        on_host = torch.from_numpy(np.require(values, requirements="CW"))
+        on_host = torch.from_numpy(np.require(values, requirements=["C", "W"]))
         if self.name == "cuda":
             return on_host.pin_memory().to(self.name, non_blocking=True)
         return on_host.to(self.name)

@@ -18,6 +18,7 @@ from fewslide.runs.stages import Stage
 from fewslide.study.settings import Settings, Training
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import Sample
+from fewslide.training import replicas
 from fewslide.training.loop import History, Schedule, cosine, stepped, train
 from fewslide.training.steps import Lesson, Styles, Supervised, WithMeanTeacher
 from fewslide.training.tiles import Sampler, TileSet
@@ -118,7 +119,8 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
         history = train(step, _schedule(training, len(sampler.epoch)), seed, folder, name)
         if job.averaged and job.start:
             step.average_with(job.start.load().network, seed)
-    save_history(history, folder)
+    if replicas.is_first():
+        save_history(history, folder)
     return model
 
 

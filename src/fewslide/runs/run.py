@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,12 +16,11 @@ from fewslide.metrics.boxes import first_choices
 from fewslide.models.bundle import Card, Model, class_colours
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec
-from fewslide.progress import track
 from fewslide.runs.cohort import Cohort, slide_key
 from fewslide.runs.fitting import Fitted, Job, fit
 from fewslide.runs.labelling import clean_tissue
 from fewslide.runs.plan import Plan, make_plan
-from fewslide.runs.stages import Stages
+from fewslide.runs.stages import Stages, each
 from fewslide.runs.swarm_file import swarms_of
 from fewslide.slides.artefacts import grandqc_path
 from fewslide.slides.grid import Window
@@ -31,6 +30,7 @@ from fewslide.study.table import Row
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import Sample
 from fewslide.tasks.detect import calibrated
+from fewslide.training import replicas
 from fewslide.training.steps import Styles
 
 SOFT_CONFIDENCE = 0.02
@@ -43,8 +43,6 @@ class Teacher(Protocol):
 
     def load(self) -> Model: ...
 
-    def __hash__(self) -> int: ...
-
 
 class Run:
     """Methods see no test row. Nor do they get the unannotated slides of validation cases."""
@@ -52,7 +50,6 @@ class Run:
     def __init__(self, study: Study, cohort: Cohort, stages: Stages) -> None:
         self.study, self.settings, self.stages = study, study.settings, stages
         self.task = TASKS[self.settings.task]
-        self.device = Device.choose(self.settings.device)
         self.swarms = swarms_of(study)
         self.plan = self._planned(cohort)
         held_out = set(self.plan.validation_cases)
@@ -70,6 +67,11 @@ class Run:
         """Where the final model also learns from the validation cases, the last one that did not."""
         self.findings: dict[str, Any] = {}
         """What a method has to tell in metrics.json and the report."""
+
+    @property
+    def device(self) -> Device:
+        """That of the process at work, which on a cluster is not the one that made the run."""
+        return Device.choose(self.settings.device)
 
     def _planned(self, cohort: Cohort) -> Plan:
         """The device is no input, so a run that resumes on another follows the plan that it began with."""
@@ -132,9 +134,11 @@ class Run:
 
         def compute(folder: Path) -> None:
             model = fit(job, self.settings, self.encoder, self.device, name, folder)
-            self.calibrate(model, job.validation).save(folder)
+            if replicas.is_first():
+                self.calibrate(model, job.validation).save(folder)
 
-        self.fitted[name] = Fitted(self.stages.run("model", job.inputs(self.settings, self.encoder), compute))
+        inputs, replicable = job.inputs(self.settings, self.encoder), not self.settings.network.is_yolo
+        self.fitted[name] = Fitted(self.stages.run("model", inputs, compute, replicable))
         return self.fitted[name]
 
     def calibrate(self, model: Model, validation: Sequence[Sample]) -> Model:
@@ -176,18 +180,19 @@ class Run:
 
         With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
         """
-        pseudo = self.settings.pseudo
+        pseudo, loaded = self.settings.pseudo, dict[str, Predictor]()
 
-        @lru_cache(maxsize=1)
         def predictor(teacher: Teacher) -> Predictor:
-            model = teacher.load()
-            if grid:
-                model.card = model.card.model_copy(
-                    update={"window": grid[0], "overlap": grid[1], "scales": [1]}
-                )
-            return Predictor(model, self.device)
+            if teacher.key not in loaded:
+                loaded.clear()
+                model = teacher.load()
+                tiling = {"window": grid[0], "overlap": grid[1], "scales": [1]} if grid else {}
+                model.card = model.card.model_copy(update=tiling)
+                loaded[teacher.key] = Predictor(model, self.device)
+            return loaded[teacher.key]
 
-        def label_one(row: Row, teacher: Teacher) -> Sample:
+        def label_one(pair: tuple[Row, Teacher]) -> Sample:
+            row, teacher = pair
             view, own = row.slide.at(self.settings.mpp), places[row] if places else None
             grandqc = grandqc_path(row.slide, self.study.grandqc)
 
@@ -212,5 +217,5 @@ class Run:
             return Sample(row, labels, key, True, pseudo.teach_classes)
 
         in_order = sorted(teachers, key=lambda pair: pair[1].key)  # Each teacher is loaded once.
-        labelled = {row: label_one(row, teacher) for row, teacher in track(in_order, description)}
+        labelled = {sample.row: sample for sample in each(label_one, in_order, description)}
         return [labelled[row] for row, _ in teachers]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
@@ -40,7 +41,7 @@ class Slide:
     """A hash of the size and of sampled blocks of its files: the same wherever they are moved."""
 
     @classmethod
-    def open(cls, path: Path, mpp: float | None = None, way_out: str = "in the mpp column") -> "Slide":
+    def open(cls, path: Path, mpp: float | None = None, way_out: str = "in the mpp column") -> Self:
         """`mpp` overrides the file's own; `way_out` tells the user where to give it."""
         reader = open_slide_file(path)
         mpp = reader.mpp if mpp is None else mpp

@@ -19,6 +19,7 @@ from fewslide.files import atomic
 from fewslide.models.device import Device, on_cpu
 from fewslide.progress import track
 from fewslide.threads import ahead
+from fewslide.training import replicas
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 30.0
@@ -105,7 +106,7 @@ def train(step: Step, schedule: Schedule, seed: int, folder: Path, description: 
                 best, history.kept_step = on_cpu(step.modules.state_dict()), done
             if schedule.patience is not None and history.checks_since_best() >= schedule.patience:
                 break
-        if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+        if replicas.is_first() and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
             _save(step, history, best, folder / CHECKPOINT)
             saved_at = time.monotonic()
     if best:

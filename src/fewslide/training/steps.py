@@ -18,6 +18,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.study.settings import MeanTeacher, Training
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import Tile
+from fewslide.training import replicas
 from fewslide.training.colour import stain_jitter
 from fewslide.training.depthwise import speed_up_depthwise
 from fewslide.training.tiles import Sampler, TileSet
@@ -94,8 +95,9 @@ class Supervised:
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, weight_decay=training.weight_decay, fused=True)
         ]
+        self._forward = replicas.replicated(self.network, self.batch)
 
-    def draw(self, index: int, rng: np.random.Generator) -> list[Tile]:
+    def draw(self, index: int, rng: np.random.Generator) -> list[Tile | None]:
         return self.lesson.sampler.draw(self.batch, index, rng)
 
     def _set_modes(self) -> None:
@@ -107,9 +109,9 @@ class Supervised:
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()
 
-    def update(self, batch: list[Tile], progress: float) -> Tensor:
+    def update(self, batch: list[Tile | None], progress: float) -> Tensor:
         self._set_modes()
-        loss = self.loss(batch, progress)
+        loss = self.loss(replicas.pooled(batch), progress)
         loss.backward()
         self.optimizers[0].step()
         self.optimizers[0].zero_grad()
@@ -118,7 +120,7 @@ class Supervised:
     def loss(self, batch: list[Tile], progress: float) -> Tensor:
         images = self.augmented(batch)
         with self.device.autocast():
-            output = self.network(images)
+            output = self._forward(images)
         return self.task.loss(output, batch, self._class_weights)
 
     @torch.no_grad()
@@ -144,12 +146,13 @@ class Supervised:
                 module.momentum = None
         torch.manual_seed(seed)
         for index in range(min(NORM_BATCHES, self.lesson.training.steps or NORM_BATCHES)):
-            images = self.augmented(self.draw(index, np.random.default_rng([seed, index])))
+            images = self.augmented(replicas.pooled(self.draw(index, np.random.default_rng([seed, index]))))
             with self.device.autocast():
-                self.network(images)
+                self._forward(images)
 
     def validate(self) -> float | None:
-        return score_tiles(Model(self.card, self.network), self.lesson.validation, self.device, self.batch)
+        score = score_tiles(Model(self.card, self.network), self.lesson.validation, self.device, self.batch)
+        return replicas.pooled([score])[0]  # All must stop at the same step.
 
 
 @torch.inference_mode()
@@ -183,7 +186,7 @@ class WithMeanTeacher(Supervised):
         self.modules["teacher"] = self._teacher
         self.modules.register_buffer("updates", torch.zeros(()))
 
-    def draw(self, index: int, rng: np.random.Generator) -> list[Tile]:
+    def draw(self, index: int, rng: np.random.Generator) -> list[Tile | None]:
         return super().draw(index, rng) + self._unlabelled.draw(max(self.batch // 2, 1), index, rng)
 
     def loss(self, batch: list[Tile], progress: float) -> Tensor:
@@ -193,7 +196,7 @@ class WithMeanTeacher(Supervised):
         images = torch.cat([self.augmented(labelled), stain_jitter(plain, jitter)])
         mirrored = stain_jitter(plain, jitter / 3).flip(3)
         with self.device.autocast():
-            output = self.network(images).float()
+            output = self._forward(images).float()
             target = self._teacher(mirrored).float().softmax(1).flip(3)
         tissue = torch.from_numpy(np.stack([tile.area != UNLABELLED for tile in unlabelled])).to(
             output.device
@@ -204,7 +207,7 @@ class WithMeanTeacher(Supervised):
         supervised = self.task.loss(output[: self.batch], labelled, self._class_weights)
         return supervised + self._settings.weight * ramp * consistency
 
-    def update(self, batch: list[Tile], progress: float) -> Tensor:
+    def update(self, batch: list[Tile | None], progress: float) -> Tensor:
         loss = super().update(batch, progress)
         updates = self.modules.get_buffer("updates").add_(1)
         decay = min(1 - 1 / float(updates), self._settings.decay)  # A plain mean while it is young.

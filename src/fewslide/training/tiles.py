@@ -13,6 +13,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import View
 from fewslide.study.settings import Training
 from fewslide.tasks.base import Sample, Task, Tile
+from fewslide.training import replicas
 
 MIN_VISIBLE = 0.3
 """An object with less than this share inside a tile is neither an object there nor background."""
@@ -152,8 +153,8 @@ class Sampler:
             weights[pseudo == is_pseudo] = group
         return cls(tiles, weights, training, seed)
 
-    def draw(self, count: int, index: int, rng: np.random.Generator) -> list[Tile]:
-        """The `count` tiles of batch number `index`."""
+    def draw(self, count: int, index: int, rng: np.random.Generator) -> list[Tile | None]:
+        """The `count` tiles of batch number `index`, with None for those that other replicas cut."""
         if self._training.sampling == "grid":
             passes, start = divmod(index, math.ceil(len(self.epoch) / count))
             order = np.random.default_rng([self._seed, passes, 1]).permutation(self.epoch)
@@ -166,7 +167,8 @@ class Sampler:
                 np.searchsorted(self._cumulative, rng.random(count), "right"), len(self.tiles) - 1
             )
             spots = [self._near(self.tiles.spots[i], rng) for i in chosen]
-        return [turned(cut(spot, self.tiles.side), *rng.random(3) < 0.5) for spot in spots]
+        turns, own = rng.random((count, 3)) < 0.5, range(count)[replicas.own_share(count)]
+        return [turned(cut(spots[n], self.tiles.side), *turns[n]) if n in own else None for n in range(count)]
 
     def _near(self, spot: Spot, rng: np.random.Generator) -> Spot:
         window, jitter = spot.window, self._training.zoom_jitter

@@ -22,7 +22,9 @@ from fewslide.files import OutputFolder
 from fewslide.progress import say
 from fewslide.report.comparing import comparison_page
 from fewslide.runs.checks import checked, find_encoders
+from fewslide.runs.cluster import on_ray
 from fewslide.runs.cohort import Cohort
+from fewslide.runs.stages import each
 from fewslide.study.classes import class_index, require_same_classes
 from fewslide.study.config import all_overrides, load_settings
 from fewslide.study.labelling import Labelling
@@ -49,12 +51,14 @@ def compare(
     preset: str | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    ray: str | None = None,
 ) -> Findings:
     """Train each method under each condition, `repeats` times, and write compare.html and compare.json.
 
     The first method is the baseline. Several studies are draws of one cohort, which the repeats take in turn.
     `vary` gives values to settings, or to `annotated`, `unannotated` and `source_site`. `labels` is a study
     with held-back labels of the unannotated slides. `classes` are those that the mean score is over.
+    `ray` is "local" or a cluster's address, on which the trials run side by side.
     """
     paths = [Path(study)] if isinstance(study, str | Path) else list(map(Path, study))
     repeats = max(REPEATS, len(paths)) if repeats is None else repeats
@@ -75,14 +79,19 @@ def compare(
         for repeat in range(repeats)
         for arm in arms
     ]
+
+    def tried(index: int) -> Trial:
+        arm, repeat, own, cohorts = planned[index]
+        if ray is None:
+            say(f"Repeat {repeat + 1} of {repeats}: {arm.name}")
+        with located(arm.name):
+            return run_trial(own, cohorts, sources[repeat % len(sources)].truth, Path(out) / "stages")
+
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "compare")
-        trials: dict[Arm, list[Trial]] = {arm: [] for arm in arms}
-        for arm, repeat, own, cohorts in planned:
-            say(f"Repeat {repeat + 1} of {repeats}: {arm.name}")
-            truth = sources[repeat % len(sources)].truth
-            with located(arm.name):
-                trials[arm].append(run_trial(own, cohorts, truth, folder.path / "stages"))
+        with on_ray(ray, folder.path, first.device):
+            done = each(tried, range(len(planned)), "Trials")
+        trials = {arm: done[index :: len(arms)] for index, arm in enumerate(arms)}
         notes = [note for source in sources for note in source.cohort.left_out + source.study.notes]
         results = _results(trials, sources[0].study, counted, notes) | {"repeats": repeats, "folds": folds}
         findings = publish(folder, "compare", results, comparison_page(results))

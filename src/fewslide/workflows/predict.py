@@ -1,29 +1,23 @@
 """`fewslide predict`."""
 
-from collections.abc import Iterable
-from itertools import chain
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from fewslide.annotations.qupath import write_geojson
 from fewslide.errors import InputError, Problems
 from fewslide.files import OutputFolder, digest, file_digest, write_csv
-from fewslide.inference.predictor import Predictor
-from fewslide.inference.unreadable import Unreadable
-from fewslide.models.bundle import CARD, WEIGHTS, Model, model_folder
-from fewslide.models.device import Device
+from fewslide.models.bundle import CARD, WEIGHTS, model_folder
 from fewslide.progress import say, track
-from fewslide.report.pictures import OVERLAY_SIDE, gallery, overlay
+from fewslide.runs.cluster import on_ray, spread
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.finding import SLIDE_SUFFIXES
-from fewslide.slides.slide import Slide
-from fewslide.slides.tissue import find_tissue
-from fewslide.slides.writers import write_mask
-from fewslide.study.sorting import GALLERY, GEOJSON, MASK, OUTPUTS, OVERLAY, folded, slides_and_masks
+from fewslide.study.sorting import GEOJSON, OUTPUTS, folded, slides_and_masks
+from fewslide.workflows.slide_writer import SlideWriter
 
 SUMMARY = "summary.csv"
+SCRATCH = ".partial-results"
 
 
 def predict(
@@ -34,42 +28,53 @@ def predict(
     slide_mpp: float | None = None,
     confidence: float | None = None,
     device: str = "auto",
+    ray: str | None = None,
 ) -> list[dict[str, Any]]:
     """Predict on slides or folders of slides, and return their rows of `out`/summary.csv.
 
     `slide_mpp` overrides the files' own resolution, and `confidence` a detector's threshold.
+    `ray` is "local" or a cluster's address, on which the slides are predicted side by side.
     If some slides fail, in whole or in part, the rest are finished before an InputError lists the failures.
     """
     paths = _slide_files([slides] if isinstance(slides, str | Path) else slides)
-    source = model_folder(Path(model))
-    predictor = Predictor(Model.load(source), Device.choose(device))
-    if confidence is not None and (predictor.card.task != "detect" or not 0 < confidence <= 1):
+    source, scratch = model_folder(Path(model)), Path(out) / SCRATCH
+    writer = SlideWriter(source, device, confidence, scratch)
+    if confidence is not None and (writer.predictor.card.task != "detect" or not 0 < confidence <= 1):
         raise InputError("The confidence applies to detectors only, and must be above 0 and at most 1.")
     recipe = [*(file_digest(source / name) for name in (CARD, WEIGHTS)), confidence, slide_mpp]
     problems, rows = Problems(), []
-    with OutputFolder(Path(out)) as folder:
+    with OutputFolder(Path(out)) as folder, _scratch(scratch):
         folder.require_free([SUMMARY])
         done = folder.memory.setdefault("slides", {})
         # What an interrupted command had finished, which the same command again need not redo.
         finished = folder.memory.setdefault("interrupted", {})
-        for path in track(paths, "Predicting"):
-            with problems.catching(path):
-                slide = SalvagedSlide.open(path, slide_mpp, "with --slide-mpp")
-                stem = _free_stem(slide, done)
-                job = digest([recipe, slide.key, path.stat().st_mtime_ns])
-                if finished.get(stem) != job or not (folder.path / (stem + GEOJSON)).exists():
-                    finished.pop(stem, None)
-                    start = {"slide": path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
+        named = _named(paths, slide_mpp, folder, problems)
+        jobs = {stem: digest([recipe, slide.key, slide.path.stat().st_mtime_ns]) for stem, slide in named}
+        due = {
+            stem: slide
+            for stem, slide in named
+            if finished.get(stem) != jobs[stem] or not (folder.path / (stem + GEOJSON)).exists()
+        }
+        with on_ray(ray if due else None, folder.path, device):
+            for stem, found in zip(
+                track(list(due), "Predicting"), spread(writer, list(due.items())), strict=True
+            ):
+                slide = due[stem]
+                finished.pop(stem, None)
+                with problems.catching(slide.path):
+                    if isinstance(found, InputError):
+                        raise found
+                    _publish(folder, stem, scratch)
+                    start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
                     end = {"mpp from": "file" if slide_mpp is None else "--slide-mpp"}
-                    found = [
-                        start | row | end
-                        for row in _predict_slide(predictor, slide, confidence, folder, stem)
-                    ]
-                    done[stem] = {"key": slide.key, "path": str(path.absolute()), "rows": found}
-                    finished[stem] = job
+                    done[stem] = {"key": slide.key, "path": str(slide.path.absolute())}
+                    done[stem]["rows"], finished[stem] = [start | row | end for row in found], jobs[stem]
                     folder.save_ledger()
+        for stem, slide in named:
+            if finished.get(stem) == jobs[stem]:
                 rows += done[stem]["rows"]
-                _report_unreadable(done[stem]["rows"][0])
+                with problems.catching(slide.path):
+                    _report_unreadable(done[stem]["rows"][0])
         if done:
             with folder.writing(SUMMARY) as summary:
                 write_csv(summary, [row for entry in done.values() for row in entry["rows"]])
@@ -77,6 +82,17 @@ def predict(
         folder.save_ledger()
     problems.raise_any()
     return rows
+
+
+@contextmanager
+def _scratch(path: Path) -> Iterator[None]:
+    """An empty folder, whatever a killed command left there."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    try:
+        yield
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _slide_files(given: Iterable[str | Path]) -> list[Path]:
@@ -91,43 +107,28 @@ def _slide_files(given: Iterable[str | Path]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-def _free_stem(slide: Slide, done: dict[str, Any]) -> str:
-    """The file's stem, with a hash added if another slide's results already have that name."""
-    stem = slide.path.stem
-    taken = any(folded(name) == folded(stem) and entry["key"] != slide.key for name, entry in done.items())
-    return f"{stem}-{slide.key[:8]}" if taken else stem
+def _named(
+    paths: list[Path], mpp: float | None, folder: OutputFolder, problems: Problems
+) -> list[tuple[str, SalvagedSlide]]:
+    """Each slide under its file's stem, with a hash added if another slide's results have that name."""
+    owners, named = {folded(stem): entry["key"] for stem, entry in folder.memory["slides"].items()}, []
+    for path in track(paths, "Opening slides", quiet=True):
+        with problems.catching(path):
+            slide = SalvagedSlide.open(path, mpp, "with --slide-mpp")
+            is_taken = owners.setdefault(folded(path.stem), slide.key) != slide.key
+            stem = f"{path.stem}-{slide.key[:8]}" if is_taken else path.stem
+            folder.require_free(stem + suffix for suffix in OUTPUTS)
+            named.append((stem, slide))
+    return named
 
 
-def _predict_slide(
-    predictor: Predictor, slide: Slide, confidence: float | None, folder: OutputFolder, stem: str
-) -> list[dict[str, Any]]:
-    assert isinstance(slide, SalvagedSlide)
-    card, task = predictor.card, predictor.task
-    folder.require_free(stem + suffix for suffix in OUTPUTS)
-    view, tissue = slide.at(card.mpp), find_tissue(slide, card.tissue)
-    if not tissue.pixels.any():
-        say(f"Note: no tissue was found on {slide.path.name}.")
-    predicted = predictor.predict(slide, tissue, confidence)
-    unreadable = Unreadable(slide.losses.parts)
-    predicted = unreadable.taken_from(predicted)
-    whole = overlay(slide, predicted, card)
-    unreadable.black_out(whole, slide.overview(card.mpp, OVERLAY_SIDE).scale)
-    pictures = {OVERLAY: whole, GALLERY: gallery(slide, predicted, card)}
-    rows = task.summarise(predicted, view, card)
-
-    # The GeoJSON goes first and comes last, so that a slide that has one has all its results.
+def _publish(folder: OutputFolder, stem: str, written: Path) -> None:
+    """The GeoJSON goes first and comes last, so that a slide that has one has all its results."""
     folder.remove([stem + suffix for suffix in OUTPUTS])
-    if card.task == "segment":
-        with folder.writing(stem + MASK) as path:
-            write_mask(path, unreadable.marked_in(predicted.area), view, workers=torch.get_num_threads())
-    for suffix, picture in pictures.items():
-        if picture is not None:
-            with folder.writing(stem + suffix) as path:
-                picture.save(path, "JPEG", quality=90)
-    with folder.writing(stem + GEOJSON) as path:
-        write_geojson(path, chain(task.features(predicted, view, card), unreadable.features()))
-    lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
-    return [row | lost for row in rows]
+    for name in (stem + suffix for suffix in reversed(OUTPUTS)):
+        if (written / name).exists():
+            with folder.writing(name) as path:
+                (written / name).replace(path)
 
 
 def _report_unreadable(row: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from fewslide.methods import apply_method
 from fewslide.models.bundle import CARD, WEIGHTS
 from fewslide.progress import say
 from fewslide.runs.checks import checked
+from fewslide.runs.cluster import on_ray
 from fewslide.runs.cohort import Cohort, despite_damage
 from fewslide.runs.estimate import in_words
 from fewslide.runs.run import Run
@@ -37,19 +38,24 @@ def train(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     notes: Sequence[str] = (),
+    ray: str | None = None,
+    replicas: int = 1,
 ) -> Result:
     """Train a model on a study, score it, and write `out`/model, metrics.json and report.html.
 
     `settings` override the study file, as in `{"swarm.k": 7}`. `notes` are shown at the top of the report.
     The same call again resumes. If a few unannotated or test slides cannot be read, the results are written
     without them before an InputError lists them.
+
+    `ray` is "local" or a cluster's address, on which each model trains in `replicas` processes.
     """
     loaded, cohort = checked(Path(study), all_overrides(settings, method=method, preset=preset, seed=seed))
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
         _refuse_other_settings(folder, loaded)
         folder.memory["study"] = str((Path(study) / STUDY if Path(study).is_dir() else Path(study)).resolve())
-        metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
+        with on_ray(ray, folder.path, loaded.settings.device, replicas):
+            metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
     cohort.raise_damage(str(result))
     return result

@@ -16,10 +16,9 @@ from fewslide.files import read_json, write_json
 from fewslide.models.device import on_cpu
 from fewslide.models.encoders import Encoder, EncoderSpec
 from fewslide.models.features import PatchFeatures
-from fewslide.progress import track
 from fewslide.runs.cohort import by_case
 from fewslide.runs.run import Run
-from fewslide.runs.stages import Stage
+from fewslide.runs.stages import Stage, each
 from fewslide.study.settings import AUTO_WINDOW, Settings, Training
 from fewslide.tasks.base import Sample, Tile
 from fewslide.training.steps import class_weights
@@ -149,14 +148,12 @@ def fit_experts(
     focus = settings.expert_indices[0]
     windows = max(WINDOWS // len(by_case(run.annotated + run.validation)), 2)
     shared = {"encoder": encoder.identity, "mpp": settings.mpp, "windows": windows, "side": _window(run)}
-    cases = [
-        run.stages.run(
-            "examples",
-            shared | {"samples": [sample.key for sample in own]},
-            partial(_encode_case, run, features, own, windows),
-        )
-        for own in track(list(by_case(samples).values()), "Encoding annotated cases")
-    ]
+
+    def encoded(own: list[Sample]) -> Stage:
+        inputs = shared | {"samples": [sample.key for sample in own]}
+        return run.stages.run("examples", inputs, partial(_encode_case, run, features, own, windows))
+
+    cases = each(encoded, list(by_case(samples).values()), "Encoding annotated cases")
 
     def compute(folder: Path) -> None:
         loaded = [load_file(case.folder / "examples.safetensors") for case in cases]

@@ -37,7 +37,7 @@ def _unpack(swarm: SwarmFile, features: Callable[[], PatchFeatures], folder: Pat
     card, experts, count = swarm.header.generalist, swarm.part(EXPERTS), swarm.header.experts
     width, classes = features().width, len(card.classes)
     shapes = {"mean": (width,), "spread": (width,), "signatures": (count, width)}
-    shapes |= {"slopes": (count, width, classes), "offsets": (count, classes)}  # type: ignore[dict-item]
+    shapes |= {"slopes": (count, width, classes), "offsets": (count, classes)}
     damaged = InputError(f"{swarm.path} is damaged: its weights do not fit its header. Ask for it again.")
     if {name: tuple(tensor.shape) for name, tensor in experts.items()} != shapes:
         raise damaged
