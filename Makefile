@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint wheel
 
 demo: .venv/.installed
 	.venv/bin/fewslide demo
@@ -14,6 +14,12 @@ lint: .venv/.installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Builds the wheel and tries it outside the checkout with the extras hidden.
+wheel: .venv/.installed-dev
+	rm -rf build dist
+	.venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	.venv/bin/python tests/wheel_check.py dist/*.whl
 
 .venv/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fewslide needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.reading import read_drawing
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
@@ -39,7 +40,7 @@ def write(folder):
 def load(path):
     start = time.process_time()
     if path.suffix == ".geojson":
-        read_drawing(path, Slide.open(path.with_name("flat.jpg"), 1), ["Tumor"])
+        read_drawing(path, Slide.open(path.with_name("flat.jpg"), 1), Conventions(["Tumor"]))
     else:
         Slide.open(path, 1).at(1).read(Window(SIDE // 2, SIDE // 2, 512, 512))
     seconds, memory = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -65,7 +65,8 @@ def test_a_local_ray_stays_on_loopback_and_has_no_dashboard(tmp_path):
 
 def test_without_the_flag_ray_is_not_imported(detector_run, kidney_study, tmp_path):
     slide = next(kidney_study.parent.glob("slides/*"))
-    script = "import sys, fewslide as f; f.train, f.compare; f.predict(*sys.argv[1:]); sys.exit('ray' in sys.modules)"
+    script = "import sys, fewslide as f; f.train, f.compare, f.predict(*sys.argv[1:])\n"
+    script += "sys.exit('ray' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, detector_run.model, slide, tmp_path], check=True)
 
 

@@ -117,7 +117,7 @@ def test_a_fluorescence_mrxs_is_refused(tmp_path):
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
     path = scanners.write_czi(tmp_path / "a.czi", PICTURE)
     monkeypatch.setitem(sys.modules, "pylibCZIrw", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[czi\]'"):
+    with pytest.raises(InputError, match="-m pip install 'pylibCZIrw>=6'"):
         Slide.open(path)
 
 

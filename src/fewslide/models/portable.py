@@ -10,15 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewslide.errors import InputError
+from fewslide.extras import needing
 from fewslide.models.bundle import Model
 
-try:
+with needing("onnx", "ONNX"):
     import onnxruntime
     import onnxscript  # noqa: F401  # PyTorch's exporter needs it.
-except ImportError as error:
-    raise InputError(
-        "ONNX needs the extra [onnx]. In fewslide's folder, run: pip install '.[onnx]'"
-    ) from error
 
 OUTPUTS = {"segment": ["scores"], "detect": ["boxes", "objectness", "classes"]}
 TOLERANCE = 1e-3

@@ -9,18 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewslide.errors import InputError
+from fewslide.extras import needing
 from fewslide.models.networks import Mapped
 
 # Ultralytics reads these on import. Offline, it neither probes the network nor reports usage.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
-try:
+with needing("yolo", "YOLOv8, which is under the AGPL,"):
     from ultralytics.models.yolo.detect import DetectionTrainer
     from ultralytics.nn.tasks import DetectionModel, load_checkpoint
     from ultralytics.utils.downloads import attempt_download_asset
-except ImportError as error:
-    raise InputError(
-        "YOLOv8 needs the extra [yolo] (AGPL). In fewslide's folder, run: pip install '.[yolo]'"
-    ) from error
 
 __all__ = ["DetectionTrainer", "YoloDetector", "coco_weights"]
 STRIDES = (8, 16, 32)

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import torch
 
 from fewslide.errors import InputError
+from fewslide.extras import needing
 from fewslide.training import replicas
 
 T = TypeVar("T")
@@ -31,12 +32,8 @@ PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 @contextmanager
 def connected(address: str, shared: Path, device: str, count: int) -> Iterator["RayCluster"]:
     with patch.dict(os.environ, QUIET | (PRIVATE if address == "local" else {})):
-        try:
+        with needing("ray", "--ray"):
             import ray
-        except ImportError as error:
-            raise InputError(
-                "--ray needs the extra [ray]. In fewslide's folder, run: pip install '.[ray]'"
-            ) from error
         if ray.is_initialized():
             raise InputError("This program is already connected to Ray. Call ray.shutdown() first.")
         try:

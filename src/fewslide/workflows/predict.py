@@ -66,7 +66,7 @@ def predict(
                         raise found
                     _publish(folder, stem, scratch)
                     start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
-                    end = {"mpp from": "file" if slide_mpp is None else "--slide-mpp"}
+                    end = {"mpp from": "file" if slide_mpp is None else "option"}
                     done[stem] = {"key": slide.key, "path": str(slide.path.absolute())}
                     done[stem]["rows"], finished[stem] = [start | row | end for row in found], jobs[stem]
                     folder.save_ledger()

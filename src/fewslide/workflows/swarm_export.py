@@ -26,11 +26,11 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
     memory = recall(source) if source.is_dir() else {}
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give the name of a file, such as north.swarm.")
-    if "model" in memory and not Path(memory.get("study", "")).is_file():
+    if "model" in memory and not ("study" in memory and (source / memory["study"]).exists()):
         raise InputError(
             f"The study of {source} has moved. Run `fewslide train` on it again, which is quick."
         )
-    study, cohort = study_for(source, Path(memory["study"]), {}) if "model" in memory else checked(source)
+    study, cohort = study_for(source, source / memory["study"], {}) if "model" in memory else checked(source)
     if study.settings.task != "segment" or not cohort.annotated:
         raise InputError("A swarm needs a study whose task is to segment, with annotated cases of its own.")
     with ExitStack() as stack:

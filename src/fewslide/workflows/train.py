@@ -1,5 +1,6 @@
 """`fewslide train`."""
 
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -21,7 +22,7 @@ from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
 from fewslide.study.config import all_overrides, flattened
 from fewslide.study.settings import PLACES
-from fewslide.study.study import STUDY, Study
+from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
@@ -53,12 +54,18 @@ def train(
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
         _refuse_other_settings(folder, loaded)
-        folder.memory["study"] = str((Path(study) / STUDY if Path(study).is_dir() else Path(study)).resolve())
+        folder.memory["study"] = _seen_from(folder.path, Path(study))
         with on_ray(ray, folder.path, loaded.settings.device, replicas):
             metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
     cohort.raise_damage(str(result))
     return result
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative, so that it still holds when both are moved, unless they are on two of Windows' drives."""
+    folder, path = folder.resolve(), path.resolve()
+    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 
 
 def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Cohort) -> dict[str, Any]:

@@ -4,19 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fewslide.errors import InputError
+from fewslide.extras import needing
 from fewslide.slides.formats.base import Level, Reader, not_brightfield
 from fewslide.slides.grid import Window, read_inside
 
 
 class CziReader(Reader):
     def __init__(self, path: Path) -> None:
-        try:
+        with needing("czi", "this kind of CZI"):
             from pylibCZIrw import czi
-        except ImportError as error:
-            raise InputError(
-                "this kind of CZI needs the extra [czi]. In fewslide's folder, run: pip install '.[czi]'"
-            ) from error
         self._file = file = czi.CziReader(str(path))
         if list(file.pixel_types.values()) != ["Bgr24"]:
             raise not_brightfield(f"channels of {', '.join(file.pixel_types.values())}")

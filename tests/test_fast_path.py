@@ -1,0 +1,132 @@
+"""Each shortcut of prediction gives what the plain way gives."""
+
+import sys
+
+import cv2
+import numpy as np
+import openslide
+import pytest
+import tifffile
+import torch
+from helpers import card, noise, pyramid
+
+from fewslide.inference import compiled
+from fewslide.inference.predictor import Predictor
+from fewslide.metrics.boxes import overlapping
+from fewslide.models.bundle import Model
+from fewslide.models.device import Device
+from fewslide.models.encoders import EncoderSpec
+from fewslide.slides.grid import Window
+from fewslide.slides.slide import Slide
+from fewslide.slides.tissue import find_tissue
+
+EAGER = Device("cpu", False)
+
+
+def both_ways(model, slide, monkeypatch, device):
+    """The prediction in plain fp32, and on the fast path."""
+    plain = Predictor(model, EAGER).predict(slide, find_tissue(slide, False))
+    monkeypatch.setattr(compiled, "WORTHWHILE_PIXELS", 1)
+    predictor, threads = Predictor(model, device), torch.get_num_threads()
+    fast = predictor.predict(slide, find_tissue(slide, False))
+    assert torch.get_num_threads() == threads and model.network.shortcut is None
+    assert device.name != "cpu" or all(predictor._compiler._shortcuts)
+    return plain, fast
+
+
+def trained(run, study):
+    model = Model.load(run.model)
+    model.card = model.card.model_copy(update={"window": 192, "overlap": 64})
+    return model, Slide.open(next(study.parent.glob("slides/test-*")))
+
+
+DEVICES = [
+    Device("cpu", False, 2),
+    Device("cpu", Device.choose("cpu").bf16, 2),
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")),
+]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_trained_segmenter_gives_the_same_pixels(swarm_run, tumour_study, monkeypatch, device):
+    model, slide = trained(swarm_run, tumour_study)
+    found = both_ways(model, slide, monkeypatch, Device.choose(device) if device == "cuda" else device)
+    view = slide.at(model.card.mpp)
+    plain, fast = (labels.area.read(view.scale, view.whole) for labels in found)
+    assert len(np.unique(plain)) > 1 and (plain == fast).mean() >= 0.995
+    assert sys.modules.get("openvino_telemetry") is None
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_trained_detector_finds_the_same_objects(detector_run, kidney_study, monkeypatch, device):
+    model, slide = trained(detector_run, kidney_study)
+    plain, fast = both_ways(model, slide, monkeypatch, Device.choose(device) if device == "cuda" else device)
+    sure = plain.boxes[plain.boxes.scores > model.card.confidence + 0.03]
+    matched, _, shared = overlapping(sure, fast.boxes)
+    assert len(set(matched[shared > 0.9])) == len(sure) > 3
+
+
+@pytest.mark.parametrize(
+    ("task", "architecture", "encoder"),
+    [
+        ("segment", "unet++", "test_efficientnet"),
+        ("segment", "light", "test_vit"),
+        ("detect", "yolov8n", "none"),
+    ],
+)
+def test_other_networks_compile_to_the_same_maps(task, architecture, encoder, monkeypatch):
+    monkeypatch.setattr(compiled, "WORTHWHILE_PIXELS", 1)
+    network = Model.blank(
+        card(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder))
+    ).network
+    images = EAGER.images(noise((96, 96))[None])
+    with torch.inference_mode(), compiled.Compiler(network.eval(), 96, EAGER).serving(1):
+        assert network.shortcut
+        torch.testing.assert_close(network.maps(images), network.compute_maps(images), rtol=1e-3, atol=1e-3)
+
+
+def test_windows_in_batches_give_the_same_result(tmp_path, monkeypatch):
+    slide, model = pyramid(tmp_path / "a.tif", noise((900, 500))), Model.blank(card())
+    one = Predictor(model, EAGER).predict(slide, find_tissue(slide, False))
+    monkeypatch.setattr(Device, "windows_at_once", lambda *_: 3)
+    many = Predictor(model, Device("cpu", False, 6)).predict(slide, find_tissue(slide, False))
+    assert (one.area.read(1, slide.at(1).whole) == many.area.read(1, slide.at(1).whole)).mean() > 0.999
+
+
+def test_our_decoding_of_yolo_is_that_of_ultralytics():
+    network = Model.blank(card("detect", architecture="yolov8n")).network.eval()
+    for parameter in network.yolo.model[-1].cv2.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    images = EAGER.images(noise((96, 64))[None])
+    with torch.inference_mode():
+        theirs = network.yolo(images)[0][0].T
+        ours = network.infer(images, 0)[0]
+    torch.testing.assert_close(ours[:, :2], theirs[:, :2] - theirs[:, 2:4] / 2, rtol=0, atol=1e-3)
+    torch.testing.assert_close(ours[:, 2:4], theirs[:, :2] + theirs[:, 2:4] / 2, rtol=0, atol=1e-3)
+    torch.testing.assert_close(ours[:, 4], theirs[:, 4:].amax(1))
+
+
+@pytest.mark.parametrize("colours", ["rgb", "ycbcr"])
+@pytest.mark.parametrize("mpp", [1, 2, 3, 4, 8, 16, 2.3, 5.1])
+def test_jpeg_decoded_small_is_the_picture_made_small(tmp_path, colours, mpp):
+    picture = cv2.resize(noise((24, 18)), (1173, 782), interpolation=cv2.INTER_CUBIC)
+    arguments = {"level": 95, "outcolorspace": colours}
+    tifffile.imwrite(
+        tmp_path / "a.tif", picture, tile=(240, 240), compression="jpeg", compressionargs=arguments
+    )
+    view, lossless = (
+        Slide.open(tmp_path / "a.tif", 1).at(mpp),
+        pyramid(tmp_path / "b.tif", picture, levels=1).at(mpp),
+    )
+    assert view.slide.reader.jpeg_tiles(0)
+    window = Window(7, 5, view.size[0] - 10, view.size[1] - 8)
+    assert np.abs(view.read(window).astype(int) - lossless.read(window)).mean() < 1.5
+
+
+def test_a_real_aperio_slide_is_read_as_openslide_reads_it(real_data):
+    path = real_data / "formats/slides/svs/CMU-1-Small-Region.svs"
+    slide, theirs = Slide.open(path), openslide.OpenSlide(path).read_region((900, 800), 0, (600, 600))
+    assert slide.reader.jpeg_tiles(0)
+    assert np.array_equal(slide.reader.read(0, Window(900, 800, 600, 600)), theirs.convert("RGB"))
+    halved = slide.at(2 * slide.mpp).read(Window(450, 400, 300, 300))
+    assert np.abs(halved.astype(int) - theirs.convert("RGB").reduce(2)).mean() < 1
