@@ -38,8 +38,8 @@ def test_the_tutorial_and_the_python_page_run_as_written(task, cohort, request, 
         shutil.copy(slide, folder)
         if not slide.name.startswith("unannotated"):
             shutil.copy(source / "annotations" / f"{slide.stem}.geojson", folder)
-    tiny = overridden(presets.PRESETS[task, "default"], BRIEF)
-    monkeypatch.setitem(presets.PRESETS, (task, "default"), tiny)
+    for key, preset in presets.PRESETS.items():
+        monkeypatch.setitem(presets.PRESETS, key, overridden(preset, BRIEF))
     monkeypatch.chdir(tmp_path)
     for words in commands(ROOT / "docs/tutorial.md"):
         result = CliRunner().invoke(app, words)

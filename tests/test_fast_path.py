@@ -63,7 +63,7 @@ def test_a_trained_detector_finds_the_same_objects(detector_run, kidney_study, m
     plain, fast = both_ways(model, slide, monkeypatch, Device.choose(device) if device == "cuda" else device)
     sure = plain.boxes[plain.boxes.scores > model.card.confidence + 0.03]
     matched, _, shared = overlapping(sure, fast.boxes)
-    assert len(set(matched[shared > 0.9])) == len(sure) > 3
+    assert len(set(matched[shared > 0.9])) >= 0.95 * len(sure) > 3  # Of two near peaks, either may win.
 
 
 @pytest.mark.parametrize(

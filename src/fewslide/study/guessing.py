@@ -21,6 +21,9 @@ FILL = "Other"
 POINT_SIZE_UM = 10.0
 LARGEST_OBJECT_UM = 500
 """Rectangles that are usually wider than this mark areas of tissue, not objects."""
+ROUNDNESS = 0.7
+"""Of a circle of the same perimeter. Glomeruli and nuclei reach it, but outlines of tissue seldom do."""
+MANY = 20
 _NUMBERED = [f"class {index}" for index in range(250)]
 
 
@@ -46,7 +49,7 @@ class Contents:
         self._highest = -1
         """The highest class number in a file that gives its classes no names."""
         self._mask_values: set[int] = set()
-        self._masks = self._boxed_images = self._boxes = self._points = 0
+        self._masks = self._boxed_images = self._boxes = self._points = self._rounded = 0
         self._region_area = self._area_in_regions = 0.0
 
     def add(self, file: Path, slide: Slide) -> bool:
@@ -88,6 +91,7 @@ class Contents:
         sizes, areas = bounds[:, 2:] - bounds[:, :2], shapely.area(polygons)
         self._points += len(points)
         self._boxes += int((areas > 0.99 * sizes.prod(axis=1)).sum())
+        self._rounded += int((4 * np.pi * areas > ROUNDNESS * shapely.length(polygons) ** 2).sum())
         self._sides_um += [*(sizes.max(axis=1) * mpp), *[POINT_SIZE_UM] * len(points)]
         if regions:
             self._region_area += shapely.area(regions).sum()
@@ -120,6 +124,11 @@ class Contents:
             return self._detection(
                 classes, side, usual, "The annotations outline small objects of one class.", notes
             )
+        alike = sum(side / 2 < own < side * 2 for own in self._sides_um)
+        many = max(0.8 * len(self._sides_um), MANY)
+        if small and min(alike, self._rounded) >= many and not self._masks:
+            reason = "The annotations outline many small, round objects of about one size."
+            return self._detection(classes, side, usual, reason, notes)
         return self._segmentation(classes, usual, notes)
 
     def _detection(
