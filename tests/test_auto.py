@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 import fewslide
 from fewslide.annotations.labels import Boxes
 from fewslide.methods.auto import guard
-from fewslide.methods.auto.experts import Swarm, consult, solve
+from fewslide.methods.auto.experts import Swarm, solve
 from fewslide.methods.auto.pool import choose_pool
 from fewslide.methods.auto.teacher import dithered
 from fewslide.models.bundle import Model
@@ -45,7 +45,7 @@ def test_one_cases_expert_is_a_ridge_regression():
     scaled = ((vectors - swarm.mean) / swarm.spread).numpy()
     expected = Ridge(alpha=0.5 * len(vectors)).fit(scaled, shares.numpy()).predict(scaled)
     weight, bias = swarm.mean_map()
-    np.testing.assert_allclose(consult([swarm], vectors, 1), expected, atol=1e-4)
+    np.testing.assert_allclose(swarm(vectors, 1), expected, atol=1e-4)
     np.testing.assert_allclose(vectors @ weight.T + bias, expected, atol=1e-4)
 
 
@@ -53,9 +53,7 @@ def test_the_experts_that_resemble_a_window_beat_their_plain_mean():
     rng = np.random.default_rng(0)
     swarm, (vectors, shares) = Swarm(solve([case(rng, -1), case(rng, 1)], 1, ridge=0.1)), case(rng, 1)
     weight, bias = swarm.mean_map()
-    assert (consult([swarm], vectors, 1) - shares).square().mean() < (
-        vectors @ weight.T + bias - shares
-    ).square().mean()
+    assert (swarm(vectors, 1) - shares).square().mean() < (vectors @ weight.T + bias - shares).square().mean()
 
 
 def test_a_dither_keeps_the_shares():

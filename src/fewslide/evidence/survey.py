@@ -26,7 +26,7 @@ SIDE = 896
 """Of a region, in working pixels."""
 REDUCTION = 2
 """Regions are encoded at half the working resolution, which costs a quarter and chose better cases."""
-GRID = 4
+GRID = 2
 REGIONS_OF_CASE, FEWEST_REGIONS, MOST_REGIONS = 8, 600, 2400
 
 

@@ -58,22 +58,23 @@ class Swarm(nn.Module):
         """(C,): the classes of which the cases had any."""
         return self.offsets.any(0)
 
-    def forward(self, vectors: Tensor, focus: int) -> tuple[Tensor, Tensor]:
-        """For the (N, D) vectors of one window: each expert's (N, C) class shares, and its cosine to them.
+    def forward(self, vectors: Tensor, focus: int) -> Tensor:
+        """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it.
 
         The shares sum to 1, but may leave the range from 0 to 1.
         """
         vectors = (vectors - self.mean) / self.spread
         shares = vectors @ self.slopes + self.offsets[:, None]
-        return shares, self.signatures @ _signature(vectors, shares.mean(0).clamp(0, 1), focus)
+        own = _signature(vectors, shares.mean(0).clamp(0, 1), focus)
+        return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
 
 
 def consult(swarms: Sequence[Swarm], vectors: Tensor, focus: int) -> Tensor:
-    """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it."""
+    """Each swarm counts by its size. Cosines do not compare across swarms: each has its own centre."""
     with torch.autocast(vectors.device.type, enabled=False):
-        shares, cosines = map(torch.cat, zip(*(swarm(vectors, focus) for swarm in swarms), strict=True))
-        known = torch.cat([swarm.known.expand(len(swarm.slopes), -1) for swarm in swarms])
-        return vote(shares, known, (SHARPNESS * cosines).softmax(0))
+        shares = torch.stack([swarm(vectors, focus) for swarm in swarms])
+        sizes = vectors.new_tensor([len(swarm.slopes) for swarm in swarms])
+        return vote(shares, torch.stack([swarm.known for swarm in swarms]), sizes / sizes.sum())
 
 
 def vote(shares: Tensor, known: Tensor, weights: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from fewslide.methods.auto.pool import Pool, choose_pool, teacher_grid
 from fewslide.methods.auto.teacher import Blend, delivered
 from fewslide.methods.baselines import supervised
 from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.runs.cohort import by_case
 from fewslide.runs.fitting import Fitted
 from fewslide.runs.run import Run
 from fewslide.tasks.base import Sample
@@ -71,6 +72,13 @@ def _label(run: Run, teacher: Blend, pool: Pool) -> list[Sample]:
     return run.label([(row, teacher) for row in pool], places=pool, grid=teacher_grid(run))
 
 
+def _pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
+    """The study's own annotations get the share that they would have if all hospitals pooled their cases."""
+    share, own = run.settings.auto.pseudo_share, len(by_case(annotated))
+    shared = sum(swarm.header.experts for swarm in run.swarms)
+    return 1 - (1 - share) * own / (own + shared) if shared else share
+
+
 def _learn(
     run: Run, name: str, annotated: Sequence[Sample], labelled: list[Sample], start: Fitted, **options: Any
 ) -> Fitted:
@@ -82,5 +90,5 @@ def _learn(
     card = start.card()
     if not annotated:  # A borrowed network is run as this study would run its own.
         card = run.card.model_copy(update={key: getattr(card, key) for key in NETWORK_FIELDS})
-    options |= {"start": start, "card": card, "pseudo_share": settings.pseudo_share}
+    options |= {"start": start, "card": card, "pseudo_share": _pseudo_share(run, annotated)}
     return run.fit(name, [*annotated, *labelled], changes, **options)
