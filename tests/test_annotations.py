@@ -213,3 +213,26 @@ def test_broken_geojson_gets_a_message(tmp_path, text):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(InputError, match=r"row 2: a\.geojson"):
         read_one(tmp_path, "a.geojson")
+
+
+@given(st.integers(0, 10_000))
+def test_noise_that_touches_at_corners_is_traced_exactly(seed):
+    values = (
+        np.random.default_rng(seed)
+        .choice(np.array([0, 1], np.uint8), (20, 24), p=[0.4, 0.6])
+        .repeat(4, 0)
+        .repeat(4, 1)
+    )
+    view, mosaic = imagined_view((96, 80), 1), Mosaic((96, 80), 1)
+    mosaic.put(0, 0, values)
+    for value, polygons in trace(mosaic, view, side=32).items():
+        assert shapely.is_valid(polygons).all() and shapely.area(polygons).sum() == (values == value).sum()
+
+
+def test_specks_go_but_not_the_sliver_of_a_large_area_in_the_next_window():
+    values = np.zeros((64, 64), np.uint8)
+    values[10:14, 5:33], values[40:42, 31:33], values[50, 50] = 1, 1, 1
+    view, mosaic = imagined_view((64, 64), 1), Mosaic((64, 64), 1)
+    mosaic.put(0, 0, values)
+    traced = trace(mosaic, view, side=32, speck=8)
+    assert [list(shapely.area(traced[value])) for value in (0, 1)] == [[64 * 64 - 112], [112]]

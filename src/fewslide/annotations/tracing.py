@@ -8,6 +8,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 import shapely
+from rasterio import features
 
 from fewslide.annotations.shapes import polygons_of
 from fewslide.slides.grid import Window, cover
@@ -21,8 +22,12 @@ FEW_CORNERS = 12
 """An outline with no more than this is kept as it is, since simplifying would take much of its area."""
 
 
-def trace(raster: Raster, view: View, side: int = 1024, workers: int = 0) -> dict[int, np.ndarray]:
+def trace(
+    raster: Raster, view: View, side: int = 1024, workers: int = 0, speck: int = 0
+) -> dict[int, np.ndarray]:
     """Valid polygons with holes for each value of `raster`, in level-0 pixels.
+
+    A patch of fewer than `speck` pixels takes the value of its largest neighbour.
 
     Validating takes quadratic time in a polygon's holes, and one polygon may span the slide. So that is
     done within windows, and only then are the pieces joined.
@@ -30,7 +35,7 @@ def trace(raster: Raster, view: View, side: int = 1024, workers: int = 0) -> dic
     whole: dict[int, list[shapely.Geometry]] = defaultdict(list)
     cut: dict[int, list[shapely.Geometry]] = defaultdict(list)
     windows = [window for window in cover(view.size, side) if raster.touches(window.level0(view.scale))]
-    for found in ahead(partial(_pieces, raster, view), windows, workers):
+    for found in ahead(partial(_pieces, raster, view, speck), windows, workers):
         for (value, is_cut), pieces in found.items():
             (cut if is_cut else whole)[value].extend(pieces)
     values = sorted(whole.keys() | cut.keys())
@@ -38,19 +43,28 @@ def trace(raster: Raster, view: View, side: int = 1024, workers: int = 0) -> dic
     return {v: np.array([*whole[v], *large], dtype=object) for v, large in zip(values, joined, strict=True)}
 
 
-def _pieces(raster: Raster, view: View, window: Window) -> dict[tuple[int, bool], np.ndarray]:
+def _pieces(raster: Raster, view: View, speck: int, window: Window) -> dict[tuple[int, bool], np.ndarray]:
     """By their value, and whether they reach the window's border."""
-    pixels, pieces = raster.read(view.scale, window), defaultdict(list)
-    for value in np.flatnonzero(value_counts(pixels)[:UNLABELLED]).tolist():
-        for shell, *holes in _outlines(pixels == value):
-            at_border = ((shell == 0) | (shell == window[2:])).any(axis=1)
-            rings = [_simplified(shell, at_border), *(_simplified(hole, None) for hole in holes)]
-            pieces[value, bool(at_border.any())].append(shapely.polygons(rings[0], rings[1:] or None))
+    around = Window(window.x - speck, window.y - speck, window.width + 2 * speck, window.height + 2 * speck)
+    pixels, pieces = raster.read(view.scale, around), {}
+    if speck and (pixels != UNLABELLED).any():
+        pixels = features.sieve(pixels, speck, mask=pixels != UNLABELLED)
+    pixels = pixels[window.slices_in(around)]
 
     def in_level0(xy: np.ndarray) -> np.ndarray:
         return np.minimum(np.round((xy + window[:2]) * view.scale, 2), view.slide.size)
 
-    return {key: polygons_of(shapely.transform(found, in_level0)) for key, found in pieces.items()}
+    border = in_level0(np.array([(0, 0), window[2:]])).ravel()
+    for value in np.flatnonzero(value_counts(pixels)[:UNLABELLED]).tolist():
+        outlined = []
+        for shell, *holes in _outlines(pixels == value):
+            pinned = ((shell == 0) | (shell == window[2:])).any(axis=1)
+            inner = [_simplified(hole, None) for hole in holes]
+            outlined.append(shapely.polygons(_simplified(shell, pinned), inner or None))
+        polygons = polygons_of(shapely.transform(outlined, in_level0))
+        is_cut = (shapely.bounds(polygons) == border).any(axis=1)
+        pieces |= {(value, True): polygons[is_cut], (value, False): polygons[~is_cut]}
+    return pieces
 
 
 def _outlines(inside: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -24,6 +24,8 @@ from fewslide.tasks.area_labels import read_area_labels
 from fewslide.tasks.base import Sample, Sizes, Tile, rare, value_shares
 from fewslide.tasks.blending import Blender, best_class
 
+SPECK_PX = 32
+"""UNet++ decides each pixel alone. Its specks would be most of the shapes, and too many for QuPath."""
 _TUMOUR = ("tumor", "tumour")
 _STROMA = ("tumorstroma", "tumourstroma", "tumor:stroma", "tumour:stroma", "stroma")
 
@@ -88,7 +90,10 @@ class Segment:
         return {"confusion": tally[:, :-1].tolist()}
 
     def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
-        for index, polygons in trace(predicted.area, view, workers=torch.get_num_threads()).items():
+        speck = 0 if card.architecture == "light" else SPECK_PX
+        for index, polygons in trace(
+            predicted.area, view, workers=torch.get_num_threads(), speck=speck
+        ).items():
             for polygon in polygons:
                 yield predicted_feature(polygon, card.classes[index], card.colours[index], "annotation", {})
 
