@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from measure import WITHOUT_BF16, run, run_command
+from measure import run, run_command
 from mosaic import write_mosaic
 
 
@@ -19,20 +19,18 @@ def main():
     parser.add_argument("--side", type=int, default=12_288, help="Of the slide, at 0.5 µm/px.")
     parser.add_argument("--mm2", type=float, default=1000, help="Of tissue. By default it fills the slide.")
     parser.add_argument("--fp32", action="store_true", help="Also with fewslide held to fp32.")
-    parser.add_argument("--avx2", action="store_true", help="Hold both to the instructions of AVX2.")
     options = parser.parse_args()
-    held = WITHOUT_BF16 if options.avx2 else {}
     with tempfile.TemporaryDirectory() as name:
         out, slide = Path(name), Path(name) / "slide.svs"
         print(f"{write_mosaic(slide, options.study, options.side, 0.5, options.mm2):.0f} mm² of tissue")
         script = Path(__file__).parent / "peers/segment.py"
-        peer = run(options.python, script, options.unet, slide, out / "peer", **held)
+        peer = run(options.python, script, options.unet, slide, out / "peer")
         print(f"TIAToolbox, UNet++: {peer}", flush=True)
         theirs = np.load(out / "peer/corner.npy")
         arms = [("UNet++", options.unet, {}), ("default", options.default, {})]
         arms += [(f"{arm} in fp32", model, {"FEWSLIDE_FP32": "1"}) for arm, model, _ in arms if options.fp32]
         for arm, model, environment in arms:
-            own = run_command("predict", model, slide, "--out", out / arm, **held | environment)
+            own = run_command("predict", model, slide, "--out", out / arm, **environment)
             ours = tifffile.imread(out / arm / "slide.mask.ome.tif")[: len(theirs), : theirs.shape[1]]
             same = (ours == theirs)[ours != 255].mean()
             print(f"fewslide, {arm}: {own}; {peer.seconds / own.seconds:.1f}x; {same:.2%} alike", flush=True)

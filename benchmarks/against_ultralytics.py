@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import WITHOUT_BF16, run, run_command
+from measure import run, run_command
 from mosaic import write_mosaic
 
 import fewslide
@@ -69,16 +69,14 @@ def race_training(python, study_path, folder, epochs):
             break
 
 
-def race_detection(python, study_path, folder, side, held):
+def race_detection(python, study_path, folder, side):
     with tempfile.TemporaryDirectory() as name:
         out, slide = Path(name), Path(name) / "slide.svs"
         print(f"{write_mosaic(slide, study_path, side, 0.5, 1000):.0f} mm² of tissue")
         tiling = WINDOW, OVERLAP, CONFIDENCE
-        peer = run(
-            python, PEERS / "detect.py", folder / "run/weights/last.pt", slide, *tiling, out / "peer", **held
-        )
+        peer = run(python, PEERS / "detect.py", folder / "run/weights/last.pt", slide, *tiling, out / "peer")
         print(f"SAHI: {peer}; {len(json.loads((out / 'peer').read_text()))} objects")
-        own = run_command("predict", folder, slide, "--out", out, **held)
+        own = run_command("predict", folder, slide, "--out", out)
         count = len(json.loads((out / "slide.geojson").read_text())["features"])
         print(f"fewslide: {own}; {count} objects; {peer.seconds / own.seconds:.1f}x", flush=True)
 
@@ -89,10 +87,9 @@ if __name__ == "__main__":
     parser.add_argument("study", type=Path, help="Of flat images at 0.5 µm/px.")
     parser.add_argument("--out", type=Path, required=True, help="Where it has weights, training is skipped.")
     parser.add_argument("--epochs", type=int, default=200)
-    parser.add_argument("--sides", type=int, nargs="*", default=[4608, 15_360])
-    parser.add_argument("--avx2", action="store_true", help="Detect with the instructions of AVX2.")
+    parser.add_argument("--sides", type=int, nargs="*", default=[4608, 10_752])
     options = parser.parse_args()
     if not (options.out / WEIGHTS).exists():
         race_training(options.python, options.study, options.out, options.epochs)
     for side in options.sides:
-        race_detection(options.python, options.study, options.out, side, WITHOUT_BF16 if options.avx2 else {})
+        race_detection(options.python, options.study, options.out, side)

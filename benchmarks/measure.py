@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 FEWSLIDE = sys.executable, "-c", "from fewslide.cli import main; main()"
 NO_TELEMETRY = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
-WITHOUT_BF16 = {"FEWSLIDE_FP32": "1", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-"""Holds PyTorch's and OpenVINO's kernels to the instructions of an older processor."""
+_LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+"""A process starts with its parent's peak memory, so its parent must be small."""
 
 
 class Cost(NamedTuple):
@@ -24,17 +26,15 @@ def run(*words, **environment):
     """Wall time, and the peak resident memory (on Linux). The output is shown only on failure."""
     threads = {"OMP_NUM_THREADS": str(os.cpu_count())}  # Ultralytics would otherwise take one.
     start = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, words)),
+    done = subprocess.run(
+        [sys.executable, "-c", _LAUNCHER, *map(str, words)],
         env=threads | os.environ | NO_TELEMETRY | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        capture_output=True,
+        text=True,
     )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(output.decode()[-3000:])
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1e6)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    return Cost(time.perf_counter() - start, int(done.stdout.split()[-1]) * 1024 / 1e9)
 
 
 def run_command(*arguments, **environment):

@@ -5,12 +5,14 @@ Regions are enlarged to the slide's resolution, so their JPEG tiles are smoother
 
 import math
 from functools import cache
+from pathlib import Path
 
 import cv2
 import imagecodecs
 import numpy as np
 import tifffile
 
+from fewslide.files import flush_to_disk
 from fewslide.slides.grid import Window, assemble, cover
 from fewslide.study.study import Study
 
@@ -73,6 +75,7 @@ def write_mosaic(path, study_path, side, mpp, tissue_mm2, pieces=1):
                 description=f"Aperio Image Library\n{side}x{side}|AppMag = {10 / mpp:g}|MPP = {mpp}",
                 metadata=None,
             )
+    flush_to_disk(Path(path))  # Or the writing would go on while it is timed.
     cells = cover((side, side), cell)
     filled = [w.width * w.height for w in cells if region_at(w.x // cell, w.y // cell) is not None]
     return sum(filled) * (mpp / 1000) ** 2

@@ -1,13 +1,16 @@
 """Ultralytics with SAHI: python detect.py WEIGHTS SLIDE WINDOW OVERLAP CONFIDENCE OUT, at level 0."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import openslide
 from sahi import AutoDetectionModel
 from sahi.predict import get_sliced_prediction
+from ultralytics.utils import torch_utils
 
+torch_utils.NUM_THREADS = os.cpu_count()  # By default it leaves a core idle.
 weights, path, window, overlap, confidence, out = sys.argv[1:]
 model = AutoDetectionModel.from_pretrained(
     "ultralytics",
@@ -26,4 +29,4 @@ result = get_sliced_prediction(
     perform_standard_pred=False,
     verbose=0,
 )
-Path(out).write_text(json.dumps(result.to_coco_predictions()))
+Path(out).write_text(json.dumps(result.to_coco_predictions(), default=float))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fewslide.models.device import Device
+from fewslide.models.device import Device, release_freed_memory
 from fewslide.models.networks import Mapped, Network, Shortcut
 from fewslide.progress import say
 
@@ -34,6 +34,7 @@ class Compiler:
             yield
             return
         self._shortcuts = self._shortcuts or [_compiled(p, self._side, self._device) for p in self._parts]
+        release_freed_memory()
         try:
             for part, shortcut in zip(self._parts, self._shortcuts, strict=True):
                 part.shortcut = shortcut
@@ -41,6 +42,7 @@ class Compiler:
         finally:
             for part in self._parts:
                 part.shortcut = None
+            release_freed_memory()
 
 
 class _Maps(nn.Module):

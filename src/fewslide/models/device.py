@@ -103,6 +103,12 @@ def on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     }
 
 
+def release_freed_memory() -> None:
+    """Give back what `_keep_freed_memory` holds, before work of another kind that could not reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it maps each activation anew, with a fault a page."""
     if platform.libc_ver()[0] == "glibc":
