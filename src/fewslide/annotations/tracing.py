@@ -46,7 +46,7 @@ def trace(
 def _pieces(raster: Raster, view: View, speck: int, window: Window) -> dict[tuple[int, bool], np.ndarray]:
     """By their value, and whether they reach the window's border."""
     around = Window(window.x - speck, window.y - speck, window.width + 2 * speck, window.height + 2 * speck)
-    pixels, pieces = raster.read(view.scale, around), {}
+    pixels, pieces = raster.read(view.scale, around), dict[tuple[int, bool], np.ndarray]()
     if speck and (pixels != UNLABELLED).any():
         pixels = features.sieve(pixels, speck, mask=pixels != UNLABELLED)
     pixels = pixels[window.slices_in(around)]

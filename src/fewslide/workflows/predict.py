@@ -39,7 +39,8 @@ def predict(
     paths = _slide_files([slides] if isinstance(slides, str | Path) else slides)
     source, scratch = model_folder(Path(model)), Path(out) / SCRATCH
     writer = SlideWriter(source, device, confidence, scratch)
-    if confidence is not None and (writer.predictor.card.task != "detect" or not 0 < confidence <= 1):
+    card = writer.predictor.card  # A damaged model is refused once, and not for each slide.
+    if confidence is not None and (card.task != "detect" or not 0 < confidence <= 1):
         raise InputError("The confidence applies to detectors only, and must be above 0 and at most 1.")
     recipe = [*(file_digest(source / name) for name in (CARD, WEIGHTS)), confidence, slide_mpp]
     problems, rows = Problems(), []
