@@ -38,7 +38,8 @@ def cohort(tumour_study):
 
 @pytest.fixture(scope="module")
 def compared(tumour_study, tmp_path_factory):
-    options = {"methods": METHODS, "vary": {"annotated": [3]}, "settings": BRIEF | {"training.steps": 15}}
+    finds_tumour = {"training.steps": 30, "swarm.step_share": 0.25, "swarm.tumour_share": 0.1}
+    options = {"methods": METHODS, "vary": {"annotated": [3]}, "settings": BRIEF | finds_tumour}
     return fewslide.compare(tumour_study, tmp_path_factory.mktemp("compared"), **options), options
 
 

@@ -114,7 +114,7 @@ def test_an_edited_annotation_redoes_only_what_depends_on_it(kidney_study, tmp_p
     def new_stages():
         settings = BRIEF | {"adapt_sites": ["Harbour"], "validation_share": 0}
         fewslide.train(study, tmp_path / "run", method="gan", settings=settings)
-        new = set(tmp_path.glob("run/stages/*")) - made
+        new = set(tmp_path.glob("run/stages/*-*")) - made
         made.update(new)
         return sorted(path.name.split("-")[0] for path in new)
 
