@@ -42,9 +42,10 @@ class YoloDetector(Mapped):
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         maps, cells = self.maps(images).transpose(1, 2), self._cells(images)
-        scores = maps[..., -self.yolo.model[-1].nc :].sigmoid()
-        sure = scores.amax(-1)
-        return self._boxes(maps, cells), sure, scores / sure[..., None].clamp(min=1e-30)
+        # In logarithms, since ONNX Runtime's sigmoid is too rough near 0 for a ratio of two scores.
+        logs = -functional.softplus(-maps[..., -self.yolo.model[-1].nc :])
+        best = logs.amax(-1)
+        return self._boxes(maps, cells), best.exp(), (logs - best[..., None]).exp()
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         found, cells = [], self._cells(images)
