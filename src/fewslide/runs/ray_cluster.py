@@ -87,17 +87,24 @@ class RayCluster:
         size = min(math.ceil(len(items) / slots / 4), MAX_CHUNK)
         task, stored = self._task(needs, max_retries=ATTEMPTS - 1), self.ray.put(work)
         pending = [task(stored, items[start : start + size]) for start in range(0, len(items), size)]
-        try:
-            while pending:
-                with self._explained():
-                    results = self.ray.get(pending[0])
-                del pending[0]
-                yield from results
-        finally:
-            self._cancel(pending)
+        # After an error the rest run on: `ray.cancel` can abort this process if a task is just ending.
+        for reference in pending:
+            with self._explained():
+                results = self.ray.get(reference)
+            yield from results
 
     def together(self, work: Callable[[], None]) -> None:
         """Run `work` in all replicas at once. If one dies, they all start again from the checkpoint."""
+        with self._explained():
+            for _ in range(ATTEMPTS - 1):
+                try:
+                    return self._as_group(work)
+                except self.ray.exceptions.RayError as error:
+                    if isinstance(error, InputError | OSError):
+                        raise
+            return self._as_group(work)
+
+    def _as_group(self, work: Callable[[], None]) -> None:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         needs, slots = self._needs(self.replicas)
@@ -107,23 +114,13 @@ class RayCluster:
         group = self.ray.util.placement_group([{k: v for k, v in bundle.items() if v}] * self.replicas)
         task = self._task(needs, max_retries=0, scheduling_strategy=PlacementGroupSchedulingStrategy(group))
         loopback = self.ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
+        meeting = self.shared / f".partial-meeting-{uuid.uuid4().hex}"
+        joining = partial(_as_replica, work, meeting, self.replicas, self.device, loopback)
         try:
-            for attempt in range(1, ATTEMPTS + 1):
-                meeting = self.shared / f".partial-meeting-{uuid.uuid4().hex}"
-                joining = partial(_as_replica, work, meeting, self.replicas, self.device, loopback)
-                pending = [task(joining, [rank]) for rank in range(self.replicas)]
-                with self._explained():
-                    try:
-                        self.ray.get(pending)
-                        return
-                    except self.ray.exceptions.RayError as error:
-                        if attempt == ATTEMPTS or isinstance(error, InputError | OSError):
-                            raise
-                    finally:
-                        self._cancel(pending)
-                        meeting.unlink(missing_ok=True)
+            self.ray.get([task(joining, [rank]) for rank in range(self.replicas)])
         finally:
-            self.ray.util.remove_placement_group(group)
+            self.ray.util.remove_placement_group(group)  # It also ends replicas that wait for a dead one.
+            meeting.unlink(missing_ok=True)
 
     def _needs(self, count: int) -> tuple[dict[str, int], int]:
         """What each of `count` tasks asks for, and how many fit at once: a GPU, or an even share of CPUs."""
@@ -142,10 +139,6 @@ class RayCluster:
     def _task(self, needs: dict[str, int], **options: Any) -> Callable[..., Any]:
         remote = self.ray.remote(_in_worker).options(**needs, **options).remote
         return partial(remote, Path.cwd(), self.shared, needs["num_cpus"])
-
-    def _cancel(self, pending: list[Any]) -> None:
-        for reference in pending:
-            self.ray.cancel(reference, force=True)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
