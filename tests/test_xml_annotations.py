@@ -149,7 +149,7 @@ def test_a_mask_may_show_the_whole_canvas(offset_slide, tmp_path):
     mask = np.zeros((160, 160), np.uint8)
     mask[50:, 40:] = 1
     Image.fromarray(mask).save(tmp_path / "m.png")
-    area = read_mask(tmp_path / "m.png", offset_slide, Conventions(["A", "B"]))
+    area = read_mask(tmp_path / "m.png", offset_slide, Conventions(["A", "B"]), False, [])
     assert area.read(1, Window(31, 7, 2, 2)).tolist() == [[0, 0], [0, 1]]
 
 

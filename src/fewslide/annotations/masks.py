@@ -5,17 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.predictions import UNCORRECTED, OwnPredictionError
 from fewslide.errors import InputError
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import CLEAR, COLOUR, UNLABELLED, MaskFile, colour_name
 from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import Slide
+from fewslide.slides.writers import PREDICTION_MARK
 
 _GREY = re.compile(r"#(..)\1\1")
 
 
-def read_mask(path: Path, slide: Slide, conventions: Conventions) -> MaskFile | None:
+def read_mask(
+    path: Path, slide: Slide, conventions: Conventions, corrected: bool, notes: list[str]
+) -> MaskFile | None:
     """None if it labels nothing."""
+    if PREDICTION_MARK in open_mask_file(path).description:
+        if not corrected:
+            raise OwnPredictionError(UNCORRECTED)
+        conventions = Conventions(conventions.classes)  # Our masks count as `classes` does, from the bounds.
     bounds, canvas = Window(0, 0, *slide.size), slide.reader.canvas
     areas = {"auto": (bounds, canvas), "bounds": (bounds,), "canvas": (canvas,)}[conventions.origin]
     mask = MaskFile.over(path, *areas)

@@ -58,10 +58,12 @@ def parse_geojson(document: Any) -> Drawing:
 def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
     kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
     measurements = properties.get("measurements") or {}
-    measured = measurements if isinstance(measurements, dict) else [entry["name"] for entry in measurements]
+    if not isinstance(measurements, dict):
+        measurements = {entry["name"]: entry.get("value") for entry in measurements}
+    marks = {key: value for key, value in measurements.items() if key.startswith("fewslide")}
     name = _class_name(properties.get("classification"))
     return Shape(
-        _geometry(feature["geometry"]), name, kind not in _MADE_BY_PROGRAM, PREDICTION_MARK in measured
+        _geometry(feature["geometry"]), name, kind not in _MADE_BY_PROGRAM, PREDICTION_MARK in marks, marks
     )
 
 

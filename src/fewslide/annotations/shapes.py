@@ -1,7 +1,7 @@
 """Shapes as a file holds them, before their classes are matched to a study's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ class Shape(NamedTuple):
     """False for what a program made: QuPath's detections, cells and tiles."""
     predicted: bool = False
     """True for fewslide's own output."""
+    marks: Mapping[str, float] = {}
+    """The measurements that fewslide put on the shape, whose names all start with "fewslide"."""
 
 
 @dataclass

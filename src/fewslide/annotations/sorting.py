@@ -7,14 +7,11 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.shapes import Drawing
 from fewslide.errors import InputError, did_you_mean
 from fewslide.slides.slide import Slide
 
-UNCORRECTED = (
-    "it holds fewslide's own predictions, which are not labels. If someone has corrected them, "
-    "add a column 'corrected' to the slide table and put 'yes' in this row."
-)
 _OUTSIDE = "lie outside the slide"
 _SHOWN = 20
 
@@ -31,13 +28,12 @@ class Annotation:
 
 
 def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, corrected: bool) -> Annotation:
+    drop_unreviewed(drawing, conventions, corrected)
     skipped, unknown = +drawing.skipped, Counter[str]()
     geometries, values, regions = drawing.geometries, dict[int, int](), list[int]()
     on_slide = shapely.intersects(shapely.box(0, 0, *slide.size), shapely.envelope(geometries))
     empty = shapely.is_empty(geometries)
     for index, shape in enumerate(drawing.shapes):
-        if shape.predicted and not corrected:
-            raise InputError(UNCORRECTED)
         if not shape.drawn and not corrected:
             skipped["are QuPath detections, not annotations"] += 1
         elif empty[index]:

@@ -41,10 +41,21 @@ class Slide:
     """A hash of the size and of sampled blocks of its files: the same wherever they are moved."""
 
     @classmethod
-    def open(cls, path: Path, mpp: float | None = None, way_out: str = "in the mpp column") -> Self:
-        """`mpp` overrides the file's own; `way_out` tells the user where to give it."""
+    def open(
+        cls,
+        path: Path,
+        mpp: float | None = None,
+        way_out: str = "in the mpp column",
+        assumed_mpp: float | None = None,
+    ) -> Self:
+        """Open a slide. `way_out` tells the user where to give a missing resolution.
+
+        `mpp` overrides the file's own. `assumed_mpp` only fills in where the file states no plausible one.
+        """
         reader = open_slide_file(path)
-        mpp = reader.mpp if mpp is None else mpp
+        if mpp is None:
+            is_stated = reader.mpp is not None and PLAUSIBLE_MPP[0] <= reader.mpp <= PLAUSIBLE_MPP[1]
+            mpp = reader.mpp if is_stated or assumed_mpp is None else assumed_mpp
         if mpp is None:
             raise InputError(f"{path.name} does not state its resolution. Give its µm/px {way_out}.")
         if not PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]:

@@ -9,9 +9,9 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.box_formats import yolo_class_list
-from fewslide.annotations.conventions import IGNORE, REGION, plain
+from fewslide.annotations.conventions import IGNORE, REGION, Conventions, plain
+from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
-from fewslide.errors import InputError
 from fewslide.files import read_text
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, MaskFile
@@ -25,10 +25,6 @@ ROUNDNESS = 0.7
 """Of a circle of the same perimeter. Glomeruli and nuclei reach it, but outlines of tissue seldom do."""
 MANY = 20
 _NUMBERED = [f"class {index}" for index in range(250)]
-
-
-class OwnPredictionError(InputError):
-    """A file that is named like an annotation holds fewslide's output."""
 
 
 class Guess(NamedTuple):
@@ -62,8 +58,7 @@ class Contents:
             self._take_names(file)
             return True
         drawing = read_drawing(file, slide, _NUMBERED)
-        if any(shape.predicted for shape in drawing.shapes):
-            raise OwnPredictionError("it holds fewslide's own predictions.")
+        drop_unreviewed(drawing, Conventions(), corrected=False)
         self._boxed_images += drawing.complete
         if file.suffix.lower() == ".txt":
             self._take_names(file)

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fewslide.annotations.predictions import OwnPredictionError
 from fewslide.errors import InputError
 from fewslide.progress import track
 from fewslide.slides.finding import FLAT_SUFFIXES, SLIDE_SUFFIXES
 from fewslide.slides.slide import Slide
-from fewslide.study.guessing import Contents, OwnPredictionError
+from fewslide.study.guessing import Contents
 from fewslide.study.pairing import TCGA, pair, shape_files
 from fewslide.study.project import EXPORTS, Entry, read_project
 from fewslide.study.sorting import folded, slides_and_masks, stem_of
@@ -33,7 +34,7 @@ class Inventory:
         self.notes: list[str] = []
         self.contents = Contents()
         self.slide_mpps: list[float] = []
-        slides, masks = slides_and_masks(folder)
+        slides, masks = slides_and_masks(folder, self.notes)
         entries = read_project(project, slides, self.notes) if project else list(map(Entry, slides))
         entries = [replace(entry, path=Path(os.path.normpath(entry.path))) for entry in entries]
         entries = entries if project else self._without_previews(entries)

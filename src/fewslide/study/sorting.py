@@ -42,7 +42,7 @@ def bare_stem(path: Path) -> str:
     return stem_of(Path(_ENDING.sub("", stem_of(path)) or path.name))
 
 
-def slides_and_masks(folder: Path) -> tuple[list[Path], list[Path]]:
+def slides_and_masks(folder: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     """A picture is a mask if its name or its folder suggests so, and its pixels agree."""
     pictures = [path for path in slide_files(folder) if not _is_by_product(path)]
     namesakes = Counter(map(bare_stem, pictures))

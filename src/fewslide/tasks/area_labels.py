@@ -3,17 +3,13 @@
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.masks import read_mask
 from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
 from fewslide.annotations.shapes import owned_polygons, polygons_of
-from fewslide.annotations.sorting import UNCORRECTED, sort_shapes
-from fewslide.errors import InputError
+from fewslide.annotations.sorting import sort_shapes
 from fewslide.slides.rasters import UNLABELLED
-from fewslide.slides.readers import open_mask_file
-from fewslide.slides.writers import PREDICTION_MARK
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
 from fewslide.tasks.base import note_skipped
@@ -23,11 +19,7 @@ def read_area_labels(row: Row, settings: Settings, notes: list[str]) -> Labels |
     assert row.annotations
     conventions = settings.conventions(settings.classes)
     if row.annotations.suffix.lower() in MASK_SUFFIXES:
-        if PREDICTION_MARK in open_mask_file(row.annotations).description:
-            if not row.corrected:
-                raise InputError(UNCORRECTED)
-            conventions = Conventions(settings.classes)  # Our masks count as `classes` does, from the bounds.
-        mask = read_mask(row.annotations, row.slide, conventions)
+        mask = read_mask(row.annotations, row.slide, conventions, row.corrected, notes)
         return Labels(mask) if mask else None
     drawing = read_drawing(row.annotations, row.slide, conventions, outlines=True)
     annotation = sort_shapes(drawing, row.slide, conventions, row.corrected)

@@ -99,7 +99,7 @@ def _scratch(path: Path) -> Iterator[None]:
 def _slide_files(given: Iterable[str | Path]) -> list[Path]:
     paths = []
     for path in map(Path, given):
-        inside, masks = slides_and_masks(path) if path.is_dir() else ([path], [])
+        inside, masks = slides_and_masks(path, []) if path.is_dir() else ([path], [])
         if not inside:
             raise InputError(f"{path} holds no slides ({', '.join(SLIDE_SUFFIXES)}).")
         if masks:

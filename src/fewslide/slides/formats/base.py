@@ -21,6 +21,8 @@ class Reader(ABC):
     mpp: float | None = None
     properties: Mapping[str, str] = {}
     """OpenSlide's, for the formats that it reads."""
+    has_rotation_tag = False
+    """Whether some programs show the picture turned, so that its annotations are ambiguous."""
     scenes = 1
     """How many scans lie on the canvas, where other programs show each as an image of its own."""
 
