@@ -88,6 +88,11 @@ def find_tissue(slide: Slide, enabled: bool) -> Area:
     return Area(tissue_pixels(view.read(view.whole), view.mpp), view.scale)
 
 
+def find_stained(slide: Slide, enabled: bool) -> Area:
+    """The part of `find_tissue` to which a segmenter may give a class."""
+    return find_tissue(slide, enabled)
+
+
 def find_sections(tissue: Area) -> np.ndarray:
     """For each pixel of `tissue`, the number of the nearest separate piece: from 1, in reading order."""
     pieces, count = ndimage.label(tissue.pixels, np.ones((3, 3)))
