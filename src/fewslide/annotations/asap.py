@@ -19,7 +19,7 @@ def parse_asap(markup: Markup, conventions: Conventions) -> Drawing:
             geometry = shapely.multipoints(xy)
         else:
             geometry = stroke(xy) if kind == "measurement" else outline(xy)
-        if group.casefold() in _EXCLUSIONS and not conventions.knows(group):
+        if group.casefold() in _EXCLUSIONS and not conventions.lists(group):
             negatives.append(geometry)
         elif conventions.is_region(group):  # A hole in a tumour is still annotated.
             drawing.shapes.append(Shape(geometry, group))

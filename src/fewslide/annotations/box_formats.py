@@ -58,7 +58,7 @@ def read_yolo(path: Path, slide: Slide, classes: Sequence[str]) -> Drawing:
             (x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height
         )
         shapes.append(Shape(box, classes[int(index)]))
-    return Drawing(shapes, complete=True)
+    return Drawing(shapes, complete=True, listed_classes=classes if listing else ())
 
 
 def parse_voc(root: Element, slide: Slide) -> Drawing:

@@ -13,6 +13,19 @@ REGION, IGNORE = "Region*", "Ignore*"
 LabelField = Literal["auto", "layer", "attribute", "text", "colour"]
 Origin = Literal["auto", "bounds", "canvas"]
 
+_NUMBER = r"(?:[#(.:]*\d+[a-z]?\)?)?"
+_REGIONS = re.compile(
+    r"(?:region\*(?::.*)?|[ra]ois?|regions?|(?:region|area)s?ofinterest|fovs?|fieldofview|hpf|hotspot"
+    r"|countingframe|(?:(?:fully)?annotated|annotation|labell?ed|analysis|counting|training)"
+    rf"(?:area|region|roi)s?){_NUMBER}"
+)
+_BOUNDARIES = re.compile(rf"(?:tumou?r(?:bed|bulk)|tissue(?:outline|boundary|border)){_NUMBER}")
+_IGNORED = re.compile(
+    r".*\*(?::.*)?|(?:ignored?|excluded?|exclusions?|unlabell?ed|unannotated|notannotated"
+    rf"|do(?:n['\u2019]?t|not)(?:care|use))(?:area|region|zone)?s?{_NUMBER}"
+)
+"""QuPath ignores every class that ends in a star. LabelMe's `__ignore__` is among the others."""
+
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
@@ -23,6 +36,8 @@ def plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class Conventions:
+    """A name means what the study says it means. If the study is silent, a well-known name has its role."""
+
     classes: Sequence[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     label_field: LabelField = "auto"
@@ -30,7 +45,7 @@ class Conventions:
 
     @cached_property
     def _values(self) -> dict[str, int]:
-        return {plain(IGNORE): UNLABELLED} | {plain(name): index for index, name in enumerate(self.classes)}
+        return {plain(name): index for index, name in enumerate(self.classes)}
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
@@ -39,12 +54,27 @@ class Conventions:
     def _resolved(self, name: str | None) -> str:
         return self._renamed.get(plain(name or ""), plain(name or ""))
 
+    def _has_role(self, name: str | None, role: re.Pattern[str]) -> bool:
+        resolved = self._resolved(name)
+        return resolved not in self._values and bool(role.fullmatch(resolved))
+
     def value(self, name: str | None) -> int | None:
         """The index of the class that a file's name means, UNLABELLED for an area to ignore, or None."""
+        if self._has_role(name, _IGNORED) and not self.is_region(name):
+            return UNLABELLED
         return self._values.get(self._resolved(name))
 
     def is_region(self, name: str | None) -> bool:
-        return self._resolved(name) == plain(REGION)
+        """Whether the name says where the marks were made, as ROI and Tumor bed do, and is no class."""
+        return self._has_role(name, _REGIONS) or self.is_boundary(name)
+
+    def is_boundary(self, name: str | None) -> bool:
+        """Whether the name is of a region that does not promise that all in it is marked, as Tumor bed."""
+        return self._has_role(name, _BOUNDARIES)
+
+    def lists(self, name: str | None) -> bool:
+        """Whether the study itself has the name, as a class or an alias."""
+        return plain(name or "") in self._values or plain(name or "") in self._renamed
 
     def knows(self, name: str | None) -> bool:
         return self.is_region(name) or self.value(name) is not None

@@ -43,6 +43,19 @@ def read_drawing(
     return drawing
 
 
+def listed_images(path: Path) -> list[str]:
+    """The images that a COCO, CreateML or CVAT file names, as it spells them. Empty for any other file."""
+    if path.suffix.lower() not in _JSON_SUFFIXES:
+        return []
+    try:
+        document = _read_json(path)
+        if isinstance(document, dict):
+            return [str(image["file_name"]) for image in document["images"]]
+        return [str(entry["image"]) for entry in document]
+    except (InputError, *MALFORMED):
+        return []
+
+
 def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     suffix = path.suffix.lower()
     if suffix == ".txt":

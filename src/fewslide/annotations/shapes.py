@@ -1,7 +1,7 @@
 """Shapes as a file holds them, before their classes are matched to a study's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,6 +40,8 @@ class Drawing:
     """The corner from which the format counts, or None if that is not known."""
     converted: bool = False
     """True where the file's coordinates were not in pixels."""
+    listed_classes: Sequence[str] = ()
+    """The classes in the order that the file, or its list of names, gives them. Some may have no shape."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many shapes were not used, by the reason."""
     doubts: list[str] = field(default_factory=list)
