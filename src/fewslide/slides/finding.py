@@ -4,8 +4,8 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
+FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2")
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
 SLIDE_SUFFIXES = (
     *FLAT_SUFFIXES,
     *TIFF_SUFFIXES,

@@ -13,6 +13,8 @@ from fewslide.files import read_text
 from fewslide.progress import track
 from fewslide.slides.damage import WatchedSlide
 from fewslide.slides.slide import Slide
+from fewslide.study.cases import case_key as case_key
+from fewslide.study.cases import visible_text
 
 COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected")
 UNKNOWN = "unknown"
@@ -61,8 +63,7 @@ def read_table(path: Path, notes: list[str], problems: Problems) -> list[Row]:
                 raise InputError("it has more cells than the header. Put quotes round text with a comma.")
             for column in ("case", "site", "scanner"):  # One patient typed in two ways is still one patient.
                 if text := cells.get(column):
-                    text = " ".join(unicodedata.normalize("NFKC", text).split())
-                    cells[column] = spellings.setdefault((column, text.casefold()), text)
+                    cells[column] = spellings.setdefault((column, case_key(text)), visible_text(text))
             if row := _row(place, cells, path.parent, problems):
                 rows.append(row)
     if unnamed := sum("case" not in cells for _, cells in records):
