@@ -76,9 +76,3 @@ def test_a_doubtful_mask_is_refused(tmp_path, pixels, aliases, message):
     Image.fromarray(pixels).save(tmp_path / "m.png")
     with pytest.raises(InputError, match=message):
         read_one(tmp_path, "m.png", extra=aliases)
-
-
-def test_a_lossy_mask_is_refused(tmp_path):
-    tifffile.imwrite(tmp_path / "m.tif", MASK, compression="jpeg")
-    with pytest.raises(InputError, match="JPEG compression"):
-        read_one(tmp_path, "m.tif")

@@ -1,6 +1,6 @@
 """Label images that are read a window at a time, at any scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,12 +10,12 @@ import imagecodecs
 import numpy as np
 
 from fewslide.errors import InputError
+from fewslide.slides.formats.samples import unpacked
 from fewslide.slides.grid import Bounds, Window, assemble, cover, read_inside
+from fewslide.slides.mask_codes import CLEAR, COLOUR, REACH, Histogram, sharpened
 from fewslide.slides.readers import decoding, open_mask_file
 
 UNLABELLED = 255
-CLEAR, COLOUR = 256, 1 << 24
-MAX_COLOURS = 1000
 
 
 class Raster(Protocol):
@@ -58,15 +58,14 @@ def _enclosing(bounds: Bounds, scale: float) -> Window:
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A PNG or TIFF of values, stretched over `place`.
-
-    Each pixel has a code: its value if it is grey or of one band, CLEAR, or COLOUR + 0xRRGGBB.
-    """
+    """A PNG or TIFF of values, stretched over `place`. `mask_codes` defines the codes of its pixels."""
 
     path: Path
     place: Bounds
     legend: tuple[tuple[int, int], ...] = ()
     """Codes in rising order, each with the value that it stands for. Without it, codes are values."""
+    drawn: tuple[int, ...] = ()
+    """The codes of a mask with smoothed edges, of which its other codes are blends."""
 
     @classmethod
     def over(cls, path: Path, *areas: Window) -> "MaskFile":
@@ -94,47 +93,77 @@ class MaskFile:
     def touches(self, bounds: Bounds) -> bool:
         return bool((self.read(self.scale, _enclosing(bounds, self.scale)) != UNLABELLED).any())
 
+    def parts(self) -> Iterator[np.ndarray]:
+        """Yield the codes of the whole mask as it is stored, a part at a time."""
+        return (self._codes(part) for part in cover(self.size, 2048))
+
     def codes(self) -> set[int]:
-        found: set[int] = set()
-        for part in cover(self.size, 2048):
-            codes = self._codes(part).ravel()
-            found.update(np.unique(codes[np.append(True, codes[1:] != codes[:-1])]).tolist())
-            if len(found) > MAX_COLOURS:
-                raise InputError(
-                    f"it has over {MAX_COLOURS} colours, so it is a picture, or a mask that was smoothed. "
-                    "Export it with one colour for each class, and resize it by nearest neighbour only."
-                )
-        return found
+        return set(Histogram.of(self.parts()).pixels)
 
     def values(self) -> set[int]:
-        """Those of a mask without a legend."""
-        codes = self.codes() - {CLEAR}
-        if colours := [colour_name(code) for code in sorted(codes) if code >= COLOUR]:
-            raise InputError(
-                f"it is a mask of colours ({', '.join(colours[:12])}). Give each colour its class under "
-                f'[aliases], as in "{colours[0]}" = "Tumor".'
-            )
-        return codes
+        return self.codes() - {CLEAR}
 
     def _codes(self, window: Window) -> np.ndarray:
-        # Level 0 alone: other programs average a mask's values when they build its pyramid.
+        reader = open_mask_file(self.path)
         with decoding(self.path):
-            pixels = open_mask_file(self.path).read(0, window)
+            pixels = reader.read(0, window)  # Level 0 alone: other programs average values in a pyramid.
+        if reader.wide:
+            return unpacked(pixels)
         if pixels.ndim == 2:
             return pixels
         red, green, blue = (pixels[..., band].astype(np.int32) for band in range(3))
         codes = np.where((red == green) & (red == blue), red, COLOUR + (red << 16 | green << 8 | blue))
         return np.where(pixels[..., 3] == 0, CLEAR, codes) if pixels.shape[2] == 4 else codes
 
+    def _drawn_codes(self, window: Window) -> np.ndarray:
+        if not self.drawn:
+            return self._codes(window)
+        x, y, width, height = window
+        around = Window(x - REACH, y - REACH, width + 2 * REACH, height + 2 * REACH)
+        around = around.intersection(Window(0, 0, *self.size))
+        return sharpened(self._codes(around), self.drawn)[window.slices_in(around)]
+
     def _values(self, window: Window) -> np.ndarray:
-        if not self.legend:
-            return np.minimum(self._codes(window), UNLABELLED)
-        codes, values = np.transpose(self.legend)
-        return read_inside(window, self.size, lambda part: values[np.searchsorted(codes, self._codes(part))])
+        def inside(part: Window) -> np.ndarray:
+            codes = self._drawn_codes(part)
+            if not self.legend:
+                return np.minimum(codes, UNLABELLED).astype(np.uint8)  # CLEAR wraps round to UNLABELLED.
+            known, values = np.transpose(self.legend)
+            return values[np.searchsorted(known, codes)]
+
+        return read_inside(window, self.size, inside)
 
 
-def colour_name(code: int) -> str:
-    return f"#{code - COLOUR if code >= COLOUR else code * 0x010101:06x}"
+@dataclass(frozen=True)
+class Filled:
+    """A rectangle of plain area."""
+
+    place: Bounds
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        def pixel(part: Window) -> np.ndarray:
+            return read_inside(part, (1, 1), lambda _: np.zeros((1, 1), np.uint8))
+
+        return _nearest(pixel, scale, window, self.place, (1, 1))
+
+    def touches(self, bounds: Bounds) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Areas, each with the value that it gets. Where they overlap, the first wins."""
+
+    layers: tuple[tuple[Raster, int], ...]
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        values = np.full((window.height, window.width), UNLABELLED, np.uint8)
+        for area, value in reversed(self.layers):
+            values[area.read(scale, window) != UNLABELLED] = value
+        return values
+
+    def touches(self, bounds: Bounds) -> bool:
+        return any(area.touches(bounds) for area, value in self.layers if value != UNLABELLED)
 
 
 class Mosaic:

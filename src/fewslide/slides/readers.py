@@ -44,14 +44,15 @@ def decoding(path: Path) -> Iterator[None]:
 
 
 def open_slide_file(path: Path) -> Reader:
-    return _open(path, False, _version(path))
+    return _open(path, False, file_version(path))
 
 
 def open_mask_file(path: Path) -> PictureReader:
-    return _open(path, True, _version(path))
+    return _open(path, True, file_version(path))
 
 
-def _version(path: Path) -> tuple[int, int]:
+def file_version(path: Path) -> tuple[int, int]:
+    """Return a file's size and time, which change when it is rewritten."""
     if not path.is_file():
         raise InputError(f"there is no file {path}.")
     status = path.stat()

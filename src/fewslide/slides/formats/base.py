@@ -48,6 +48,10 @@ class PictureReader(Reader):
     """(N, 3): the colour of each value of a mask, if the file gives them one."""
     sparse = False
     """Whether some tiles are left out of the file."""
+    wide = False
+    """Whether a mask's values are not bytes. `read` then gives them as `samples.packed` does."""
+    lossy = False
+    """Whether compression has changed the values."""
 
 
 def same_shape(reduced: tuple[int, int], base: tuple[int, int]) -> bool:

@@ -9,10 +9,10 @@ from PIL import ExifTags, Image
 from fewslide.errors import InputError
 from fewslide.slides.decoded import MAX_PIXELS, STRIP_ROWS, decoded, require_decodable
 from fewslide.slides.formats.base import Level, PictureReader
+from fewslide.slides.formats.samples import packed
 from fewslide.slides.grid import Window, assemble
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
-LOSSY_MASK = "JPEG compression changes a mask's values. Save masks as PNG, or as TIFF without JPEG."
 
 
 class FlatReader(PictureReader):
@@ -29,8 +29,7 @@ class FlatReader(PictureReader):
                 "it has a rotation tag, which some annotation tools follow and others do not. "
                 "Save it upright, without the tag, and check its annotations."
             )
-        if mask and kind == "JPEG":
-            raise InputError(LOSSY_MASK)
+        self.lossy, self.wide = kind == "JPEG", mask and mode.startswith(("I", "F"))
         if not mask and mode.startswith(("I", "F")):
             raise InputError("it has more than 8 bits a sample. Export it as 8-bit RGB.")
         self.levels = [Level(size, 1.0)]
@@ -55,6 +54,4 @@ def _on_white(image: Image.Image) -> np.ndarray:
 
 def _mask_pixels(image: Image.Image) -> np.ndarray:
     pixels = np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
-    if pixels.max() > 255:
-        raise InputError(f"it holds the value {pixels.max()}, but a mask's values must be class indices.")
-    return pixels.astype(np.uint8)
+    return packed(pixels) if image.mode.startswith(("I", "F")) else pixels.astype(np.uint8)

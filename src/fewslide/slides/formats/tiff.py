@@ -13,8 +13,8 @@ from defusedxml import ElementTree
 from fewslide.errors import InputError
 from fewslide.slides.decoded import STRIP_ROWS, decoded, require_decodable
 from fewslide.slides.formats.base import Level, PictureReader, not_brightfield, same_shape
-from fewslide.slides.formats.flat import LOSSY_MASK
 from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part
+from fewslide.slides.formats.samples import packed
 from fewslide.slides.grid import Window, assemble
 
 MAX_SIDE_OF_MACRO = 4096
@@ -45,7 +45,7 @@ class TiffReader(PictureReader):
             self._check_mask(series, is_rgb)
         elif not is_rgb or series.dtype != np.uint8:
             raise not_brightfield(f"{series.dtype} {base.photometric.name} pixels with axes {series.axes}")
-        self._channels = (min(base.samplesperpixel, 4) if mask else 3,) if is_rgb else ()
+        self._channels = (min(base.samplesperpixel, 4) if mask else 3,) if is_rgb else (4,) * self.wide
         self.levels = [
             Level((page.imagewidth, page.imagelength), _downsample(base, page)) for page in self._pages
         ]
@@ -57,10 +57,12 @@ class TiffReader(PictureReader):
 
     def _check_mask(self, series: Any, is_rgb: bool) -> None:
         page = series.keyframe
-        if not (is_rgb or len(series.shape) == 2) or series.dtype != np.uint8:
-            raise InputError("it is not a mask of one 8-bit band or of 8-bit RGB. Save it as one of those.")
-        if page.compression == tifffile.COMPRESSION.JPEG:
-            raise InputError(LOSSY_MASK)
+        if not (series.dtype == np.uint8 if is_rgb else len(series.shape) == 2):
+            raise InputError("it is not a mask of one band or of 8-bit RGB. Save it as one of those.")
+        self.lossy = page.compression == tifffile.COMPRESSION.JPEG
+        self.wide = series.dtype not in (np.uint8, bool)
+        if series.dtype == bool:
+            self.palette = np.array([[0] * 3, [255] * 3])
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
             self.palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         self.sparse = not all(page.databytecounts)
@@ -105,8 +107,10 @@ class TiffReader(PictureReader):
         return decode(read_part(page, index, self._lock), index, jpegtables=page.jpegtables)[0][0]
 
     def _bands(self, pixels: np.ndarray) -> np.ndarray:
+        if self.wide:
+            return packed(pixels.reshape(pixels.shape[:2]))
         if not self._channels:
-            return pixels.reshape(pixels.shape[:2])
+            return pixels.reshape(pixels.shape[:2]).astype(np.uint8, copy=False)
         if pixels.shape[2] == 4 and not self._mask:
             return np.where(pixels[..., 3:] == 0, np.uint8(255), pixels[..., :3])
         return pixels[..., : self._channels[0]]
