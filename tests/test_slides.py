@@ -85,14 +85,6 @@ def test_a_large_flat_image_is_decoded_once(tmp_path, monkeypatch):
     assert np.array_equal(view.read(Window(9, 7, 5, 5)), picture[7:12, 9:14])
 
 
-def test_a_jpeg_with_a_rotation_tag_is_refused(tmp_path):
-    tags = Image.Exif()
-    tags[274] = 6
-    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=tags)
-    with pytest.raises(InputError, match="rotation tag"):
-        Slide.open(tmp_path / "a.jpg", 1)
-
-
 def test_transparent_pixels_are_white(tmp_path):
     Image.new("RGBA", (8, 8), (0, 0, 0, 0)).save(tmp_path / "a.png")
     assert Slide.open(tmp_path / "a.png", 1).at(1).read(Window(0, 0, 8, 8)).min() == 255

@@ -82,6 +82,8 @@ def read_mask(
 
 
 def _placed(path: Path, slide: Slide, conventions: Conventions) -> MaskFile:
+    if open_mask_file(path).has_rotation_tag:
+        raise InputError("it has a rotation tag, which only some programs follow. Save it without the tag.")
     bounds, canvas = Window(0, 0, *slide.size), slide.reader.canvas
     areas = {"auto": (bounds, canvas), "bounds": (bounds,), "canvas": (canvas,)}[conventions.origin]
     return MaskFile.over(path, *areas)

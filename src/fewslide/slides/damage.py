@@ -2,12 +2,16 @@
 
 import errno
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from fewslide.errors import InputError
+from fewslide.slides.formats.base import Reader
 from fewslide.slides.grid import Bounds, Window, assemble
-from fewslide.slides.slide import Slide, View
+from fewslide.slides.readers import decoding, file_version, lacks_memory
+from fewslide.slides.slide import Slide, View, content_key
 
 SMALLEST_PART = 128
 """In pixels of a level. A part that fails is halved until it is no wider than this."""
@@ -23,8 +27,23 @@ class DamagedSlideError(InputError):
 class WatchedSlide(Slide):
     """A slide whose failed reads say which slide it was, however deep in a method they happen."""
 
+    @property
+    def reader(self) -> Reader:
+        try:
+            if _key_of_version(self.path, file_version(self.path)) != self.key:
+                raise InputError(f"{self.path.name} changed while it was in use. Run the command again.")
+            return super().reader
+        except InputError as error:
+            raise DamagedSlideError(str(blaming_the_file(error)), self) from error
+
     def at(self, mpp: float) -> View:
         return _WatchedView(**vars(super().at(mpp)))
+
+
+@lru_cache(maxsize=1 << 16)
+def _key_of_version(path: Path, version: object) -> str:
+    with decoding(path):
+        return content_key(path)
 
 
 class _WatchedView(View):
@@ -32,14 +51,18 @@ class _WatchedView(View):
         try:
             return super().read(window)
         except InputError as error:
-            raise DamagedSlideError(str(blaming_the_file(error)), self.slide) from error
+            first = error.__cause__ if isinstance(error.__cause__, DamagedSlideError) else error
+            raise DamagedSlideError(str(blaming_the_file(first)), self.slide) from error
 
 
 def blaming_the_file(error: InputError) -> InputError:
-    """The error of a read, unless a lack of disk or memory was behind it. That is raised instead."""
+    """Return the error of a read, unless a lack of disk or memory was behind it. That is raised instead."""
     cause = error.__cause__
-    if isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOSPC:
-        assert cause
+    while isinstance(cause, InputError):
+        cause = cause.__cause__
+    if cause and lacks_memory(cause):
+        raise MemoryError(str(error)) from None
+    if isinstance(cause, OSError) and cause.errno == errno.ENOSPC:
         raise cause from None
     return error
 

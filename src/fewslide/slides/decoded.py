@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 from cachetools import LRUCache
@@ -26,6 +26,11 @@ _on_disk: LRUCache[Hashable, np.ndarray] = LRUCache(
 def require_decodable(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise InputError(f"it is {size[0]} x {size[1]} px, {TOO_LARGE}")
+
+
+def in_strips(pixels: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield a few rows at a time, so that converting them needs little memory."""
+    return (pixels[top : top + STRIP_ROWS] for top in range(0, len(pixels), STRIP_ROWS))
 
 
 def decoded(key: Hashable, decode: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Opening a file with the reader of its format."""
 
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -20,6 +21,9 @@ from fewslide.slides.formats.tiff import TiffReader
 from fewslide.slides.formats.vsi import VsiReader
 
 MAX_SLIDE_PIXELS = 10**12
+_NO_MEMORY = re.compile(
+    r"(out of|insufficient|not enough|allocate) memory|failed to allocate|bad_alloc", re.I
+)
 
 
 @contextmanager
@@ -31,16 +35,22 @@ def decoding(path: Path) -> Iterator[None]:
         raise InputError(f"{path.name} cannot be used: {error}") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path.name} cannot be used: it is {TOO_LARGE}") from error
-    except MemoryError as error:
-        raise InputError(
-            f"{path.name} does not fit in memory. Convert it to a tiled, pyramidal TIFF."
-        ) from error
     except Exception as error:  # Each codec has error types of its own.
+        if lacks_memory(error):
+            raise InputError(
+                f"{path.name} does not fit in memory. Convert it to a tiled, pyramidal TIFF."
+            ) from error
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{path.name} cannot be read ({cause}). It is damaged, incomplete, or of a kind that fewslide "
             "does not take: copy it again, or export it as a pyramidal RGB TIFF."
         ) from error
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Return whether an error means a lack of memory, which decoders report in ways of their own."""
+    is_said = not isinstance(error, InputError) and bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, MemoryError) or is_said
 
 
 def open_slide_file(path: Path) -> Reader:
@@ -53,9 +63,12 @@ def open_mask_file(path: Path) -> PictureReader:
 
 def file_version(path: Path) -> tuple[int, int]:
     """Return a file's size and time, which change when it is rewritten."""
-    if not path.is_file():
-        raise InputError(f"there is no file {path}.")
-    status = path.stat()
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(f"there is no file {path}.") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be reached ({error.strerror}). Check its drive.") from error
     return status.st_size, status.st_mtime_ns
 
 

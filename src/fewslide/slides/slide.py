@@ -19,10 +19,12 @@ from fewslide.files import digest
 from fewslide.slides.finding import pixel_files
 from fewslide.slides.formats.base import PictureReader, Reader
 from fewslide.slides.formats.jpeg_tiles import SHRINKS
+from fewslide.slides.formats.resolution import is_plausible
 from fewslide.slides.grid import Window, assemble
 from fewslide.slides.readers import decoding, open_slide_file
 
-PLAUSIBLE_MPP = (0.04, 40.0)
+MAX_ASPECT = 1.1
+"""The longer side of a pixel may be this many times the shorter."""
 SNAP = 0.02
 """A view may miss the mpp asked for by this share, where that lets it use whole pixels of a level."""
 BLOCK = 512
@@ -50,20 +52,21 @@ class Slide:
     ) -> Self:
         """Open a slide. `way_out` tells the user where to give a missing resolution.
 
-        `mpp` overrides the file's own. `assumed_mpp` only fills in where the file states no plausible one.
+        `mpp` overrides the file's own, and says that its pixels are square.
+        `assumed_mpp` only fills in where the file states no plausible one.
         """
         reader = open_slide_file(path)
         if mpp is None:
-            is_stated = reader.mpp is not None and PLAUSIBLE_MPP[0] <= reader.mpp <= PLAUSIBLE_MPP[1]
-            mpp = reader.mpp if is_stated or assumed_mpp is None else assumed_mpp
+            _require_square_pixels(path, reader)
+            mpp = reader.mpp if reader.states_mpp or assumed_mpp is None else assumed_mpp
         if mpp is None:
             raise InputError(f"{path.name} does not state its resolution. Give its µm/px {way_out}.")
-        if not PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]:
+        if not is_plausible(mpp):
             raise InputError(
                 f"{path.name} is said to have {mpp:.4g} µm/px, which no scanner produces. "
                 f"Give its true resolution {way_out}."
             )
-        return cls(path, reader.levels[0].size, mpp, _key(path))
+        return cls(path, reader.levels[0].size, mpp, content_key(path))
 
     @property
     def reader(self) -> Reader:
@@ -163,7 +166,17 @@ def _block(view: View, column: int, row: int) -> np.ndarray:
     return view.read(Window(column * BLOCK, row * BLOCK, BLOCK, BLOCK).intersection(view.whole))
 
 
-def _key(path: Path) -> str:
+def _require_square_pixels(path: Path, reader: Reader) -> None:
+    size = reader.pixel_size
+    if size and any(map(is_plausible, size)) and max(size) > MAX_ASPECT * min(size) * (1 + 1e-9):
+        raise InputError(
+            f"{path.name} has pixels that are not square: {size[0]:.4g} x {size[1]:.4g} µm. Resample it to "
+            "square pixels or, if the file is wrong, give its true resolution in a slide table's mpp column."
+        )
+
+
+def content_key(path: Path) -> str:
+    """Return the `Slide.key` of the files that are at `path` now."""
     hashes = [_sampled_hash(file) for file in pixel_files(path)]
     return digest(hashes) if len(hashes) > 1 else hashes[0]
 

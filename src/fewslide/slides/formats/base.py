@@ -1,5 +1,6 @@
 """What every reader offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +9,11 @@ import numpy as np
 
 from fewslide.errors import InputError
 from fewslide.slides.formats.jpeg_tiles import JpegTiles
+from fewslide.slides.formats.resolution import PixelSize, is_plausible
 from fewslide.slides.grid import Window
+
+ROTATIONS = range(2, 9)
+"""The values of an Orientation tag that turn or mirror a picture."""
 
 
 class Level(NamedTuple):
@@ -19,12 +24,25 @@ class Level(NamedTuple):
 class Reader(ABC):
     levels: list[Level]
     mpp: float | None = None
+    """What the file states, however unlikely: the side of a square of a pixel's area."""
+    pixel_size: PixelSize | None = None
     properties: Mapping[str, str] = {}
     """OpenSlide's, for the formats that it reads."""
     has_rotation_tag = False
     """Whether some programs show the picture turned, so that its annotations are ambiguous."""
     scenes = 1
     """How many scans lie on the canvas, where other programs show each as an image of its own."""
+
+    def set_pixel_size(self, size: PixelSize | None) -> None:
+        """Record the pixel's width and height that the file states."""
+        self.pixel_size = size
+        if size:  # Scanners' two figures often differ in their last digits.
+            self.mpp = size[0] if math.isclose(*size, rel_tol=1e-3) else math.sqrt(size[0] * size[1])
+
+    @property
+    def states_mpp(self) -> bool:
+        """Whether the file states a resolution that can be believed."""
+        return is_plausible(self.mpp)
 
     @property
     def canvas(self) -> Window:
@@ -60,6 +78,6 @@ def same_shape(reduced: tuple[int, int], base: tuple[int, int]) -> bool:
 
 def not_brightfield(holding: str) -> InputError:
     return InputError(
-        f"it holds {holding}. fewslide takes brightfield images in 8-bit RGB, not fluorescence or stacks. "
-        "If it is brightfield, export one plane as an RGB TIFF; if not, leave it out."
+        f"it holds {holding}. fewslide takes brightfield images in RGB, not fluorescence or stacks. "
+        "If it is brightfield, export it as an 8-bit RGB TIFF; if not, leave it out."
     )

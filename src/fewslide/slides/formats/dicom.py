@@ -12,6 +12,7 @@ from wsidicom.config import Settings
 from fewslide.errors import InputError
 from fewslide.slides.finding import pixel_files
 from fewslide.slides.formats.base import Level, Reader, not_brightfield, same_shape
+from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
 _SEVERAL_SCANS = "its series holds several scans. Put the files of each in a folder of their own."
@@ -25,7 +26,7 @@ class DicomReader(Reader):
         self._files: dict[tuple[int, int], list[Path]] = defaultdict(list)
         self._opened: dict[int, WsiDicom] = {}
         self._lock = threading.Lock()
-        mpps = {}
+        mpps, heights = {}, {}
         for file in pixel_files(path):
             header = pydicom.dcmread(file, stop_before_pixels=True)
             if header.SOPClassUID != pydicom.uid.VLWholeSlideMicroscopyImageStorage:
@@ -39,16 +40,17 @@ class DicomReader(Reader):
             size = header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows
             self._files[size].append(file)
             measures = header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
-            mpps[size] = round(1000 * float(measures.PixelSpacing[1]), 9)
+            heights[size], mpps[size] = (round(1000 * float(mm), 9) for mm in measures.PixelSpacing)
         if not mpps:
             raise InputError(
                 "its folder holds only the label, overview or thumbnail of its series. "
                 "Copy all the .dcm files of the slide into one folder."
             )
         sizes = sorted(mpps, reverse=True)
-        self.mpp = mpps[sizes[0]] or None
+        finest = mpps[sizes[0]]
+        self.set_pixel_size(pixel_size(finest, heights[sizes[0]]))
         # Sizes do not tell a level's scale: Philips pads them.
-        reduced = [Level(size, _snapped(mpps[size] / self.mpp)) for size in sizes[1:] if self.mpp]
+        reduced = [Level(size, _snapped(mpps[size] / finest)) for size in sizes[1:] if finest]
         if any(level.downsample <= 1 and not same_shape(level.size, sizes[0]) for level in reduced):
             raise InputError(_SEVERAL_SCANS)
         self.levels = [Level(sizes[0], 1.0), *(level for level in reduced if level.downsample > 1)]

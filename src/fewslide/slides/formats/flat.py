@@ -1,57 +1,88 @@
-"""PNG, JPEG and BMP, which are decoded whole. Their dpi is not trusted as a resolution."""
+"""PNG, JPEG, BMP, WebP and JPEG 2000, which are decoded whole, as they are stored."""
 
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
-from fewslide.errors import InputError
-from fewslide.slides.decoded import MAX_PIXELS, STRIP_ROWS, decoded, require_decodable
-from fewslide.slides.formats.base import Level, PictureReader
-from fewslide.slides.formats.samples import packed
+from fewslide.slides.decoded import MAX_PIXELS, STRIP_ROWS, decoded, in_strips, require_decodable
+from fewslide.slides.formats import resolution, samples
+from fewslide.slides.formats.base import ROTATIONS, Level, PictureReader, not_brightfield
+from fewslide.slides.formats.jpeg_tiles import decode_strictly
 from fewslide.slides.grid import Window, assemble
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
+_JPEGS = ("JPEG", "MPO")
+"""MPO is a camera's JPEG with a preview after it."""
 
 
 class FlatReader(PictureReader):
     def __init__(self, path: Path, mask: bool, key: Hashable) -> None:
         self._path, self._mask, self._key = path, mask, key
         with Image.open(path) as image:
-            size, mode, kind = image.size, image.mode, image.format
-            turned = kind != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 1
-            require_decodable(size)
-            if mask and mode in ("P", "1"):
+            require_decodable(image.size)
+            self.levels = [Level(image.size, 1.0)]
+            if image.format != "PNG" or "exif" in image.info:  # To look further, Pillow would decode a PNG.
+                self.has_rotation_tag = image.getexif().get(ExifTags.Base.Orientation) in ROTATIONS
+            self.set_pixel_size(resolution.of_picture(image.info.get("dpi")))
+            self.lossy, self.wide = image.format in _JPEGS, image.mode.startswith(("I", "F"))
+            if mask and image.mode in ("P", "1"):
                 self.palette = np.reshape(image.getpalette() or [0, 0, 0, 255, 255, 255], (-1, 3))
-        if turned:
-            raise InputError(
-                "it has a rotation tag, which some annotation tools follow and others do not. "
-                "Save it upright, without the tag, and check its annotations."
-            )
-        self.lossy, self.wide = kind == "JPEG", mask and mode.startswith(("I", "F"))
-        if not mask and mode.startswith(("I", "F")):
-            raise InputError("it has more than 8 bits a sample. Export it as 8-bit RGB.")
-        self.levels = [Level(size, 1.0)]
+        if self.wide and not mask:
+            raise not_brightfield("one channel of more than 8 bits")
 
     def read(self, level: int, window: Window) -> np.ndarray:
         size, pixels = self.levels[0].size, decoded(self._key, self._strips)
         return assemble(window, size, size, lambda *_: pixels, pixels.shape[2:])
 
     def _strips(self) -> Iterator[np.ndarray]:
-        """Converted a strip at a time, so that the whole image is in memory only once."""
+        """Yield the picture a strip at a time, so that the whole of it is in memory only once."""
         with Image.open(self._path) as image:
-            for top in range(0, image.height, STRIP_ROWS):
-                strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))
-                yield _mask_pixels(strip) if self._mask else _on_white(strip)
+            pixels = self._decoded_without_pillow(image)
+            if pixels is None:
+                yield from self._pillow_strips(image)
+        if pixels is not None:
+            sample = samples.thinned(pixels, 512)[..., :3]
+            spare = samples.spare_bits(sample)
+            if self._mask:
+                yield from (samples.eight_bit(strip, spare) for strip in in_strips(pixels))
+            elif pixels.dtype == np.uint8 or samples.is_lit_from_behind(samples.as_rgb(sample, spare)):
+                yield from (samples.as_rgb(strip, spare) for strip in in_strips(pixels))
+            else:
+                raise not_brightfield("16-bit channels on a dark background")
+
+    def _decoded_without_pillow(self, image: Image.Image) -> np.ndarray | None:
+        """Return the RGB or RGBA of a file whose damage Pillow would hide, or whose 16 bits it would cut."""
+        if image.format in _JPEGS:
+            pixels = decode_strictly(self._path.read_bytes(), "CMYK" if image.mode == "CMYK" else "RGB")
+            return None if image.mode == "CMYK" else pixels
+        if image.mode not in ("RGB", "RGBA"):
+            return None
+        if image.format == "JPEG2000":
+            return imagecodecs.jpeg2k_decode(self._path.read_bytes())
+        if image.format == "PNG" and str(image.tile[0].args).endswith(";16B"):  # type: ignore[attr-defined]
+            pixels = imagecodecs.png_decode(self._path.read_bytes())
+            return pixels[..., [0, 0, 0, 1]] if pixels.shape[2] == 2 else pixels
+        return None
+
+    def _pillow_strips(self, image: Image.Image) -> Iterator[np.ndarray]:
+        image.load()
+        with Image.open(self._path) as again:
+            again.verify()  # Decoding a PNG does not check its checksums.
+        if image.format == "BMP" and not self._mask:
+            samples.require_no_zeroed_run(np.asarray(image))
+        for top in range(0, image.height, STRIP_ROWS):
+            strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))
+            yield self._mask_pixels(strip) if self._mask else _on_white(strip)
+
+    def _mask_pixels(self, image: Image.Image) -> np.ndarray:
+        pixels = np.asarray(image.convert("RGBA") if image.mode in ("LA", "CMYK") else image)
+        return samples.packed(pixels) if self.wide else pixels.astype(np.uint8)
 
 
 def _on_white(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))
-
-
-def _mask_pixels(image: Image.Image) -> np.ndarray:
-    pixels = np.asarray(image.convert("RGBA") if image.mode == "LA" else image)
-    return packed(pixels) if image.mode.startswith(("I", "F")) else pixels.astype(np.uint8)

@@ -1,6 +1,7 @@
 """A TIFF page of JPEG tiles. JPEG decodes at a half, a quarter or an eighth of its size for less work."""
 
 import math
+import re
 import threading
 from typing import Any
 
@@ -14,6 +15,11 @@ SHRINKS = (8, 4, 2, 1)
 _START = b"\xff\xd8"
 _PLAIN_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 """Adobe's marker with no colour transform. Aperio's tiles are RGB, but only the TIFF says so."""
+_DAMAGE = re.compile(
+    r"premature end|bad (Huffman|arithmetic)|instead of RST|before marker 0x(d[0-9a]|c4)|progression",
+    re.IGNORECASE,
+)
+"""libjpeg's complaints about the pixels' data. Others are about quirks of the header, which do no harm."""
 
 
 class JpegTiles:
@@ -55,8 +61,27 @@ class JpegTiles:
         return assemble(window, size, (width, height), tile_at, (3,))
 
 
+def decode_strictly(data: bytes, colours: str, **options: int) -> np.ndarray | None:
+    """Decode a JPEG, or return None if it is of a kind that simplejpeg does not take. Damage raises."""
+    try:
+        return simplejpeg.decode_jpeg(data, colours, **options)
+    except ValueError as error:
+        if _DAMAGE.search(str(error)) or "memory" in str(error):
+            raise
+        return None
+
+
+def require_whole_jpeg(page: Any, data: bytes) -> None:
+    """Raise if a page's tile or strip is a damaged JPEG, which tifffile would decode without a word."""
+    if page.compression == tifffile.COMPRESSION.JPEG:
+        if not data.startswith(_START):
+            raise OSError("a part of it is no JPEG")
+        whole = _START + (page.jpegtables or b"")[2:-2] + data[len(_START) :]
+        decode_strictly(whole, "GRAY", min_height=1, min_width=1)
+
+
 def read_part(page: Any, index: int, lock: threading.Lock) -> bytes:
-    """The bytes of one tile."""
+    """The bytes of one tile or strip."""
     with lock:
         page.parent.filehandle.seek(page.dataoffsets[index])
         data = page.parent.filehandle.read(page.databytecounts[index])

@@ -11,6 +11,7 @@ from PIL import Image
 
 from fewslide.slides.formats.base import Level, Reader, not_brightfield
 from fewslide.slides.formats.jpeg_tiles import JpegTiles
+from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window
 
 _TILES = openslide.OpenSlideCache(1 << 28)
@@ -37,7 +38,7 @@ class OpenSlideReader(Reader):
             Level((round(size[0] / factor), round(size[1] / factor)), factor)
             for factor in self._slide.level_downsamples
         ]
-        self.mpp = float(stated.get("openslide.mpp-x", 0)) or None
+        self.set_pixel_size(pixel_size(stated.get("openslide.mpp-x"), stated.get("openslide.mpp-y")))
         if stated.get("openslide.vendor") == "zeiss":
             self.scenes = sum(key.startswith("openslide.region[") and key.endswith("].x") for key in stated)
         self._background = "#" + stated.get("openslide.background-color", "ffffff")

@@ -1,124 +1,214 @@
-"""Plain, pyramidal and OME TIFF."""
+"""Plain, pyramidal, ImageJ and OME TIFF."""
 
 import math
 import threading
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
 import tifffile
 from defusedxml import ElementTree
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from fewslide.errors import InputError
-from fewslide.slides.decoded import STRIP_ROWS, decoded, require_decodable
-from fewslide.slides.formats.base import Level, PictureReader, not_brightfield, same_shape
-from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part
-from fewslide.slides.formats.samples import packed
+from fewslide.slides.decoded import decoded, in_strips, require_decodable
+from fewslide.slides.formats import resolution, samples
+from fewslide.slides.formats.base import ROTATIONS, Level, PictureReader, not_brightfield, same_shape
+from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part, require_whole_jpeg
+from fewslide.slides.formats.planes import rgb_order
 from fewslide.slides.grid import Window, assemble
 
 MAX_SIDE_OF_MACRO = 4096
 MAX_TILE_SIDE = 16384
-_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
-_TIFF_UNIT_MICRONS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
+SAMPLED_PARTS = 37
+MIN_PALETTE_COLOURS = 33
+"""With fewer, a picture with a palette is a mask."""
 
 
 class TiffReader(PictureReader):
     def __init__(self, path: Path, mask: bool, key: Hashable) -> None:
         self._tiff, self._mask, self._key = tifffile.TiffFile(path), mask, key
         self._lock = threading.Lock()
-        series = max(self._tiff.series, key=lambda each: each.keyframe.size)  # Never the label or the macro.
-        base = series.keyframe
-        others = [each for each in self._tiff.series if each is not series]
-        for page in (each.keyframe for each in others if not _is_reduced_copy(each.keyframe, base)):
-            if page.size == base.size or min(page.imagewidth, page.imagelength) > MAX_SIDE_OF_MACRO:
-                raise InputError("it holds several scans. Export each as a file of its own.")
-        # tifffile starts a new series wherever a pyramid changes its step.
-        later = [level.keyframe for other in others for level in other.levels]
-        pages = [level.keyframe for level in series.levels]
-        pages += [page for page in later if _is_reduced_copy(page, base)]
-        self._pages = [page for page in pages if _downsample(base, page)]
-        for page in self._pages:
-            _require_decodable_parts(page)
-        is_rgb = len(series.shape) == 3 and _decodes_to_rgb(base)
+        series, *reduced = _pyramid(self._tiff)
+        self._base = base = series.keyframe
+        for level in (series, *reduced):
+            _require_decodable_parts(level.keyframe)
+        ome = self._ome_pixels()
+        self._order: list[int] | None = None
+        """Which planes are red, green and blue, where the file does not call them RGB."""
+        self._spare_bits = 0
+        if base.photometric == PHOTOMETRIC.PALETTE:
+            self.palette = (base.colormap.T >> (8 if base.colormap.max() > 255 else 0)).astype(np.uint8)
         if mask:
-            self._check_mask(series, is_rgb)
-        elif not is_rgb or series.dtype != np.uint8:
-            raise not_brightfield(f"{series.dtype} {base.photometric.name} pixels with axes {series.axes}")
-        self._channels = (min(base.samplesperpixel, 4) if mask else 3,) if is_rgb else (4,) * self.wide
+            self._prepare_mask(series)
+        else:
+            self._prepare_slide(series, ome)
+        self._pages = [_pages_of(level) for level in (series, *reduced)]
+        """For each level, its page, or a page for each plane."""
         self.levels = [
-            Level((page.imagewidth, page.imagelength), _downsample(base, page)) for page in self._pages
+            Level((page.imagewidth, page.imagelength), _downsample(base, page)) for page, *_ in self._pages
         ]
-        self.description, self.mpp = base.description, self._stated_mpp(base)
+        if not mask and not (_decodes_to_rgb(base) and base.dtype == np.uint8):
+            self._look_at_pixels()
+        self.description = base.description
+        self.has_rotation_tag = not base.is_tiled and base.tags.valueof("Orientation") in ROTATIONS
+        self.set_pixel_size(resolution.of_tiff(base, {} if ome is None else ome.attrib))
 
     def __del__(self) -> None:
         if hasattr(self, "_tiff"):
             self._tiff.close()
 
-    def _check_mask(self, series: Any, is_rgb: bool) -> None:
-        page = series.keyframe
-        if not (series.dtype == np.uint8 if is_rgb else len(series.shape) == 2):
-            raise InputError("it is not a mask of one band or of 8-bit RGB. Save it as one of those.")
-        self.lossy = page.compression == tifffile.COMPRESSION.JPEG
-        self.wide = series.dtype not in (np.uint8, bool)
-        if series.dtype == bool:
-            self.palette = np.array([[0] * 3, [255] * 3])
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
-            self.palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-        self.sparse = not all(page.databytecounts)
+    def _ome_pixels(self) -> Element | None:
+        if not self._tiff.is_ome:
+            return None
+        images = ElementTree.fromstring(self._tiff.ome_metadata).findall(".//{*}Pixels")
+        return next((image for image in images if int(image.get("SizeX")) == self._base.imagewidth), None)
 
-    def _stated_mpp(self, page: Any) -> float | None:
-        if self._tiff.is_ome:
-            images = ElementTree.fromstring(self._tiff.ome_metadata).findall(".//{*}Pixels")
-            pixels = next(image for image in images if int(image.get("SizeX")) == page.imagewidth)
-            unit = _MICRONS.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
-            return float(pixels.get("PhysicalSizeX", 0)) * unit or None
-        unit = _TIFF_UNIT_MICRONS.get(int(page.resolutionunit), 0)
-        return (
-            unit / page.resolution[0] if unit and "XResolution" in page.tags and page.resolution[0] else None
+    def _prepare_mask(self, series: Any) -> None:
+        page, is_rgb = self._base, _decodes_to_rgb(self._base)
+        if series.size != page.size or not (page.dtype == np.uint8 if is_rgb else page.samplesperpixel == 1):
+            raise InputError("it is not a mask of one band or of 8-bit RGB. Save it as one of those.")
+        self.lossy = page.compression == COMPRESSION.JPEG
+        self.wide = page.dtype not in (np.uint8, bool)
+        self.sparse = not all(page.databytecounts)
+        if page.dtype == bool:
+            self.palette = np.array([[0] * 3, [255] * 3])
+        self._channels = (min(page.samplesperpixel, 4),) if is_rgb else (4,) * self.wide
+
+    def _prepare_slide(self, series: Any, ome: Element | None) -> None:
+        page, self._channels = self._base, (3,)
+        planes = series.size // (page.imagewidth * page.imagelength)
+        if page.photometric == PHOTOMETRIC.MINISBLACK and planes == 3:
+            self._order = rgb_order(series, ome)
+        is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED and planes >= 4 and page.dtype == np.uint8
+        is_colour = _decodes_to_rgb(page) or is_cmyk or self.palette is not None
+        is_picture = self._order or (is_colour and planes == page.samplesperpixel)
+        if not is_picture or page.dtype not in (np.uint8, np.uint16):
+            raise not_brightfield(f"{series.dtype} {page.photometric.name} pixels with axes {series.axes}")
+
+    def _look_at_pixels(self) -> None:
+        """Choose one scale for 16 bits, and refuse fluorescence, by a sample of the smallest level."""
+        pages = min(self._pages, key=lambda pages: pages[0].size)
+        places = np.unique(np.linspace(0, _parts_in_a_plane(pages[0]) - 1, SAMPLED_PARTS).astype(int))
+        parts = (self._part(pages, place) for place in places.tolist())
+        sample = np.vstack(
+            [samples.thinned(p, 64).reshape(-1, 1, p.shape[2]) for p in parts if p is not None]
         )
+        self._spare_bits = samples.spare_bits(sample[..., :3])
+        if self.palette is not None and len(np.unique(sample)) < MIN_PALETTE_COLOURS:
+            raise not_brightfield("a few colours of a palette, as a mask does")
+        if not samples.is_lit_from_behind(self._bands(sample)):
+            raise not_brightfield("channels on a dark background")
 
     def jpeg_tiles(self, level: int) -> JpegTiles | None:
-        return JpegTiles(self._pages[level], self._lock) if JpegTiles.fits(self._pages[level]) else None
+        page = self._pages[level][0]
+        return JpegTiles(page, self._lock) if JpegTiles.fits(page) else None
 
     def read(self, level: int, window: Window) -> np.ndarray:
         if tiles := self.jpeg_tiles(level):
             return tiles.read(window)
-        page, size = self._pages[level], self.levels[level].size
+        pages, size = self._pages[level], self.levels[level].size
+        page = pages[0]
         if not page.is_tiled:
             with self._lock:
-                whole = decoded((self._key, level), lambda: map(self._bands, _strips(page)))
+                whole = decoded((self._key, level), lambda: self._strips(pages))
             return assemble(window, size, size, lambda *_: whole, self._channels)
-        columns, rows = math.ceil(size[0] / page.tilewidth), math.ceil(size[1] / page.tilelength)
-        planes = page.samplesperpixel if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE else 1
+        columns = math.ceil(size[0] / page.tilewidth)
 
         def tile_at(column: int, row: int) -> np.ndarray | None:
-            indices = [(plane * rows + row) * columns + column for plane in range(planes)]
-            if not all(page.databytecounts[index] for index in indices):
-                return None
-            parts = [self._tile(page, index) for index in indices]
-            return self._bands(np.dstack(parts) if planes > 1 else parts[0])
+            tile = self._part(pages, row * columns + column)
+            return None if tile is None else self._bands(tile)
 
         return assemble(window, size, (page.tilewidth, page.tilelength), tile_at, self._channels)
 
-    def _tile(self, page: Any, index: int) -> np.ndarray:
-        with self._lock:
-            decode = page.decode
-        return decode(read_part(page, index, self._lock), index, jpegtables=page.jpegtables)[0][0]
+    def _part(self, pages: list[Any], place: int) -> np.ndarray | None:
+        """Return all planes of a tile or strip as (H, W, S), or None if the file leaves it out."""
+        step = _parts_in_a_plane(pages[0])
+        indices = [(page, plane * step + place) for page in pages for plane in range(_planes(page))]
+        if not all(page.databytecounts[index] for page, index in indices):
+            return None
+        planes = []
+        for page, index in indices:
+            with self._lock:
+                decode = page.decode
+            data = read_part(page, index, self._lock)
+            require_whole_jpeg(page, data)
+            planes.append(decode(data, index, jpegtables=page.jpegtables)[0][0])
+        return np.dstack(planes) if len(planes) > 1 else planes[0]
+
+    def _strips(self, pages: list[Any]) -> Iterator[np.ndarray]:
+        planes = [self._whole(page) for page in pages]
+        return (self._bands(np.dstack(strips)) for strips in zip(*map(in_strips, planes), strict=True))
+
+    def _whole(self, page: Any) -> np.ndarray:
+        """Return an untiled page, after the checks for damage that its decoder does not make."""
+        if not self._mask and not all(page.databytecounts):
+            raise OSError("some of its strips are missing")
+        if page.compression == COMPRESSION.JPEG:
+            for index in range(len(page.dataoffsets)):
+                require_whole_jpeg(page, read_part(page, index, threading.Lock()))
+        pixels = page.asarray()
+        is_planar = page.axes == "SYX"
+        if page.compression == COMPRESSION.NONE and not self._mask:
+            for plane in pixels if is_planar else [pixels]:
+                samples.require_no_zeroed_run(plane)
+        return np.moveaxis(pixels, 0, -1) if is_planar else pixels
 
     def _bands(self, pixels: np.ndarray) -> np.ndarray:
+        """Turn (H, W, S) samples into what `read` gives."""
         if self.wide:
-            return packed(pixels.reshape(pixels.shape[:2]))
-        if not self._channels:
-            return pixels.reshape(pixels.shape[:2]).astype(np.uint8, copy=False)
-        if pixels.shape[2] == 4 and not self._mask:
-            return np.where(pixels[..., 3:] == 0, np.uint8(255), pixels[..., :3])
-        return pixels[..., : self._channels[0]]
+            return samples.packed(pixels[..., 0])
+        if self._mask:
+            return pixels[..., :4] if self._channels else pixels[..., 0].astype(np.uint8, copy=False)
+        if self.palette is not None:
+            return self.palette[pixels[..., 0]]
+        if self._base.photometric == PHOTOMETRIC.SEPARATED:
+            light = 255 - pixels.astype(np.uint16)
+            return (light[..., :3] * light[..., 3:4] // 255).astype(np.uint8)
+        return samples.as_rgb(pixels[..., self._order] if self._order else pixels, self._spare_bits)
+
+
+def _pyramid(tiff: tifffile.TiffFile) -> list[Any]:
+    """Return the series of each level of the file's scan, the largest first."""
+    series = max(tiff.series, key=lambda each: math.prod(_size(each.keyframe)))  # Not the label or the macro.
+    base = series.keyframe
+    others = [each for each in tiff.series if each is not series]
+    for page in (each.keyframe for each in others if not _is_reduced_copy(each, series)):
+        if page.size == base.size or min(_size(page)) > MAX_SIDE_OF_MACRO:
+            raise InputError("it holds several scans. Export each as a file of its own.")
+    # tifffile starts a new series wherever a pyramid changes its step.
+    later = [level for other in others for level in other.levels if _is_reduced_copy(level, series)]
+    return [level for level in (*series.levels, *later) if _downsample(base, level.keyframe)]
+
+
+def _size(page: Any) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
+
+
+def _pages_of(series: Any) -> list[Any]:
+    if series.size == series.keyframe.size:
+        return [series.keyframe]
+    pages = list(series)
+    if len(pages) != 3 or any(page is None or page.parent is not series.keyframe.parent for page in pages):
+        raise InputError("its planes are not all in this file. Export it as one RGB TIFF.")
+    return [page.aspage() for page in pages]
+
+
+def _planes(page: Any) -> int:
+    return page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+
+
+def _parts_in_a_plane(page: Any) -> int:
+    if page.is_tiled:
+        return math.ceil(page.imagewidth / page.tilewidth) * math.ceil(page.imagelength / page.tilelength)
+    return len(page.dataoffsets) // _planes(page)
 
 
 def _require_decodable_parts(page: Any) -> None:
     if not page.is_tiled:
-        require_decodable((page.imagewidth, page.imagelength))
+        require_decodable(_size(page))
     elif page.tilewidth * page.tilelength > MAX_TILE_SIDE**2:
         raise InputError(
             f"its tiles are {page.tilewidth} x {page.tilelength} px, above the limit of {MAX_TILE_SIDE} x "
@@ -126,25 +216,24 @@ def _require_decodable_parts(page: Any) -> None:
         )
 
 
-def _strips(page: Any) -> Iterator[np.ndarray]:
-    pixels = page.asarray()
-    pixels = np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels
-    return (pixels[top : top + STRIP_ROWS] for top in range(0, len(pixels), STRIP_ROWS))
-
-
 def _decodes_to_rgb(page: Any) -> bool:
-    jpeg = page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG
-    return jpeg or page.photometric == tifffile.PHOTOMETRIC.RGB
+    jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    return jpeg or page.photometric == PHOTOMETRIC.RGB
 
 
-def _is_reduced_copy(page: Any, base: Any) -> bool:
-    """Not a label or a macro picture, which have other shapes."""
-    fits = same_shape((page.imagewidth, page.imagelength), (base.imagewidth, base.imagelength))
-    return page.is_reduced and page.is_tiled and page.samplesperpixel == base.samplesperpixel and fits
+def _is_reduced_copy(other: Any, series: Any) -> bool:
+    """Return whether a series is a level of another. A label or a macro picture has another shape."""
+    page, base = other.keyframe, series.keyframe
+    is_alike = (page.samplesperpixel, page.dtype, len(other)) == (
+        base.samplesperpixel,
+        base.dtype,
+        len(series),
+    )
+    return page.is_reduced and page.is_tiled and is_alike and same_shape(_size(page), _size(base))
 
 
 def _downsample(base: Any, page: Any) -> float:
-    """A level's factor: the whole number that explains its width, else the ratio of the widths.
+    """Return a level's factor: the whole number that explains its width, else the ratio of the widths.
 
     It is 0 for a level that seems padded to whole tiles, whose size says nothing of its scale.
     """
