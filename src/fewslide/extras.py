@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import requires
 
+from packaging.requirements import Requirement
+
 from fewslide.errors import InputError
 
 
@@ -15,6 +17,26 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        wanted = [line.split(";")[0] for line in requires("fewslide") or [] if line.endswith(f'"{extra}"')]
-        command = shlex.join([sys.executable, "-m", "pip", "install", *map(str.strip, wanted)])
-        raise InputError(f"{what} needs the extra [{extra}]. Run: {command}") from error
+        packages = _packages(extra)
+        if not packages:
+            raise InputError(
+                f"{what} needs the extra [{extra}], which is not offered for this version of Python. "
+                "Install fewslide under an older one (see docs/install.md)."
+            ) from error
+        raise InputError(f"{what} needs the extra [{extra}]. Run: {_pip_command(packages)}") from error
+
+
+def _packages(extra: str) -> list[str]:
+    """Return the packages that an extra installs under this version of Python."""
+    return [
+        f"{package.name}{package.specifier}"
+        for package in map(Requirement, requires("fewslide") or [])
+        if package.marker and package.marker.evaluate({"extra": extra})
+    ]
+
+
+def _pip_command(packages: list[str]) -> str:
+    words = [sys.executable, "-m", "pip", "install", *packages]
+    if sys.platform == "win32":  # Its command prompt knows double quotes only.
+        return " ".join(f'"{word}"' if set(word) & set(" <>&") else word for word in words)
+    return shlex.join(words)
