@@ -17,11 +17,13 @@ from safetensors.torch import load_file
 import fewslide
 from fewslide.runs.cluster import on_ray, spread
 from fewslide.runs.cohort import Cohort
-from fewslide.runs.ray_cluster import PRIVATE, QUIET, kept_private
+from fewslide.runs.ray_cluster import PRIVATE, QUIET, RayCluster, kept_private
 from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
 from fewslide.study.study import Study
 from fewslide.training import loop
+
+pytest.importorskip("ray")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -61,6 +63,21 @@ def test_a_local_ray_stays_on_loopback_and_has_no_dashboard(tmp_path):
         assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
     hosts = {ipaddress.ip_address(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end}
     assert hosts and all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
+
+
+def test_each_gpu_task_gets_a_fresh_worker(tmp_path):
+    import ray
+
+    def worker_and_card(_):
+        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    with kept_private():  # Ray takes the card on trust.
+        ray.init("local", num_cpus=1, num_gpus=1, resources={"TPU": 0}, include_dashboard=False)
+    try:
+        (first, card), (second, _) = RayCluster(ray, tmp_path, "auto", 1).map(worker_and_card, [0, 1])
+    finally:
+        ray.shutdown()
+    assert card and first != second
 
 
 def test_without_the_flag_ray_is_not_imported(detector_run, kidney_study, tmp_path):
@@ -128,7 +145,8 @@ def test_two_replicas_match_one_process_at_the_same_batch(address, tumour_study,
     settings = {"training.batch": 5, "training.steps": 4, "training.learning_rate": 1e-3}
     jobs = [(tumour_study, "supervised"), (tumour_study, "mean-teacher"), (kidney_study, "supervised")]
     alone = [fitted(study, tmp_path / "one", settings, method) for study, method in jobs]
-    with on_ray(address, tmp_path, "cpu", 2):
+    (shared := tmp_path / "a folder with spaces").mkdir()
+    with on_ray(address, shared, "cpu", 2):
         split = [fitted(study, tmp_path / "two", settings, method) for study, method in jobs]
     for one, two in zip(alone, split, strict=True):
         assert two.history()["losses"] == pytest.approx(one.history()["losses"], rel=1e-3)

@@ -1,11 +1,13 @@
 """The processor to use, with the precision and memory layout that are fastest on it."""
 
 import ctypes
+import logging
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from torch import nn
 
 from fewslide.errors import InputError
+from fewslide.models.cuda import missing_kernels
 
 M = TypeVar("M", bound=nn.Module)
 MAX_STREAMS = 8
@@ -29,11 +32,7 @@ class Device:
 
     @classmethod
     def choose(cls, name: str = "auto") -> "Device":
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        if name == "auto":
-            name = next(kind for kind, found in present.items() if found)
-        if not present.get(name):
-            raise InputError(f"PyTorch finds no {name} device on this machine. Use the device 'auto'.")
+        name = resolve_device(name)
         # Where bf16 has to be emulated it is slower than fp32.
         if name == "cuda":
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -93,6 +92,32 @@ class Device:
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.name if self.bf16 else "cpu", torch.bfloat16, enabled=self.bf16)
+
+
+def resolve_device(name: str) -> str:
+    """Return "cuda", "mps" or "cpu": the one named, or for "auto" the first that PyTorch can run on."""
+    usable = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name in ("auto", "cuda") and usable["cuda"] and (reason := missing_kernels()):
+        if name == "cuda":
+            raise InputError(f"{reason} Until then, use the device 'cpu'.")
+        _note_once(f"the CPU is used. {reason}")
+        return "cpu"
+    if name == "auto":
+        return next(kind for kind, found in usable.items() if found)
+    if name == "cuda" and not torch.backends.cuda.is_built():
+        raise InputError(
+            f"PyTorch finds no cuda device, as {torch.__version__} is a build without CUDA. "
+            "Install one with CUDA (see docs/install.md), or use the device 'auto'."
+        )
+    if not usable.get(name):
+        raise InputError(f"PyTorch finds no {name} device on this machine. Use the device 'auto'.")
+    return name
+
+
+@cache
+def _note_once(note: str) -> None:
+    """Log a note as a warning, which Python programs see as well as the command line."""
+    logging.getLogger(__name__).warning("Note: %s", note)
 
 
 def on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

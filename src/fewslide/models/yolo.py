@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +18,10 @@ os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="f
 with needing("yolo", "YOLOv8, which is under the AGPL,"):
     from ultralytics.models.yolo.detect import DetectionTrainer
     from ultralytics.nn.tasks import DetectionModel, load_checkpoint
+    from ultralytics.utils.checks import check_amp
     from ultralytics.utils.downloads import attempt_download_asset
 
-__all__ = ["DetectionTrainer", "YoloDetector", "coco_weights"]
+__all__ = ["DetectionTrainer", "YoloDetector", "check_amp_offline", "coco_weights"]
 STRIDES = (8, 16, 32)
 
 
@@ -72,6 +74,16 @@ class YoloDetector(Mapped):
         shares = maps[..., : 4 * bins].unflatten(-1, (4, bins)).softmax(-1)
         reach = (shares * torch.arange(bins, device=maps.device)).sum(-1) * cells[:, 2:]
         return torch.cat([cells[:, :2] - reach[..., :2], cells[:, :2] + reach[..., 2:]], -1)
+
+
+def check_amp_offline(model: nn.Module) -> bool:
+    """Return whether Ultralytics allows mixed precision on the model's device.
+
+    It refuses cards that are known to give NaN losses, such as the GTX 1650. On other cards it would then
+    download a test model, so it is told that there is no connection.
+    """
+    with patch("ultralytics.YOLO", side_effect=ConnectionError):
+        return check_amp(model)
 
 
 def coco_weights(architecture: str) -> Any:

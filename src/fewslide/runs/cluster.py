@@ -1,5 +1,6 @@
 """Where work runs: here, or on Ray while `on_ray` lasts."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,8 @@ def on_ray(address: str | None, shared: Path, device: str, replicas: int = 1) ->
     """`shared` is a folder that every node must see. Without an address, Ray is not even imported."""
     if replicas < 1 or (replicas > 1 and address is None):
         raise InputError("Replicas are 1 or more, and several need Ray: add --ray local, or --ray ADDRESS.")
+    if replicas > 1 and sys.platform == "win32":
+        raise InputError("Replicas do not run on Windows. Leave out --replicas, or use Linux or WSL.")
     if address is None:
         yield
         return

@@ -16,6 +16,7 @@ import torch
 
 from fewslide.errors import InputError
 from fewslide.extras import needing
+from fewslide.models.device import resolve_device
 from fewslide.training import replicas
 
 T = TypeVar("T")
@@ -31,6 +32,10 @@ PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 
 @contextmanager
 def connected(address: str, shared: Path, device: str, count: int) -> Iterator["RayCluster"]:
+    if address == "local":  # Ray counts every card, even one that PyTorch cannot use.
+        device = resolve_device(device)
+    elif device == "auto":  # Workers' output is not shown, so this node tells if its card is of no use.
+        resolve_device(device)
     with patch.dict(os.environ, QUIET | (PRIVATE if address == "local" else {})):
         with needing("ray", "--ray"):
             import ray
@@ -137,7 +142,12 @@ class RayCluster:
         return {"num_cpus": cpus, "num_gpus": gpus, "memory": memory}, sum(slots)
 
     def _task(self, needs: dict[str, int], **options: Any) -> Callable[..., Any]:
-        remote = self.ray.remote(_in_worker).options(**needs, **options).remote
+        """Return a function that submits a task.
+
+        Ray ends a worker after its GPU task only if `ray.remote` itself, not `.options`, is given `num_gpus`.
+        A worker that lived on would keep its first card, and that card's memory.
+        """
+        remote = self.ray.remote(**needs, **options)(_in_worker).remote
         return partial(remote, Path.cwd(), self.shared, needs["num_cpus"])
 
     @contextmanager

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from fewslide.files import atomic, read_json
 from fewslide.models.device import Device, on_cpu
-from fewslide.models.yolo import DetectionTrainer, YoloDetector, coco_weights
+from fewslide.models.yolo import DetectionTrainer, YoloDetector, check_amp_offline, coco_weights
 from fewslide.progress import track
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.study.settings import Settings
@@ -72,7 +72,7 @@ def fit_yolo(
                 with atomic(kept) as temporary:
                     save_file(on_cpu(self.ema.ema.state_dict()), temporary)
             with atomic(log) as temporary:
-                temporary.write_text(json.dumps(vars(history)))
+                temporary.write_text(json.dumps(vars(history)), encoding="utf-8")
             if not self.stop:
                 with atomic(resumable) as temporary:
                     shutil.copyfile(self.last, temporary)
@@ -119,7 +119,7 @@ def _kept_offline() -> Iterator[None]:
     with (
         patch("ultralytics.utils.callbacks.add_integration_callbacks"),
         patch("ultralytics.data.utils.check_font"),
-        patch("ultralytics.engine.trainer.check_amp", lambda model: next(model.parameters()).is_cuda),
+        patch("ultralytics.engine.trainer.check_amp", check_amp_offline),
     ):
         yield
 
@@ -147,5 +147,5 @@ def _export(tile: Tile, folder: Path, number: int, styles: Styles | None, device
     for copy, picture in enumerate(pictures):
         picture = np.where(hidden[..., None], np.uint8(255), picture)
         Image.fromarray(picture).save(folder / "images" / f"{number}-{copy}.jpg", quality=95, subsampling=0)
-        (folder / "labels" / f"{number}-{copy}.txt").write_text("".join(lines))
+        (folder / "labels" / f"{number}-{copy}.txt").write_text("".join(lines), encoding="utf-8")
     return len(pictures)

@@ -19,7 +19,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fewslide.errors import InputError
-from fewslide.models.device import Device
+from fewslide.models.device import resolve_device
 
 T = TypeVar("T")
 _joined = False
@@ -29,10 +29,11 @@ _joined = False
 def joined(meeting: Path, rank: int, count: int, device: str, loopback: bool) -> Iterator[None]:
     """`meeting` is a new file in a shared folder, through which the replicas find each other."""
     global _joined
-    backend = "cpu:gloo,cuda:nccl" if Device.choose(device).name == "cuda" else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if resolve_device(device) == "cuda" else "gloo"
     own = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     with patch.dict(os.environ, {"GLOO_SOCKET_IFNAME": own, "NCCL_SOCKET_IFNAME": own} if loopback else {}):
-        distributed.init_process_group(backend, meeting.as_uri(), rank=rank, world_size=count)
+        store = distributed.FileStore(str(meeting), count)  # PyTorch would not decode the %20 in a file URL.
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
         _joined = True
         try:
             yield
