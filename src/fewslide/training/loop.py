@@ -129,7 +129,7 @@ def _save(step: Step, history: History, best: dict[str, Tensor], path: Path) -> 
 def _resume(step: Step, path: Path) -> tuple[History, dict[str, Tensor]]:
     if not path.exists():
         return History(), {}
-    tensors = load_file(path)
+    tensors = on_cpu(load_file(path))  # A copy, since Windows cannot replace a file that is still mapped.
 
     def under(prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
@@ -145,4 +145,4 @@ def _resume(step: Step, path: Path) -> tuple[History, dict[str, Tensor]]:
             state.setdefault(int(index), {})[name] = laid_out
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
     with safe_open(path, "pt") as file:
-        return History(**json.loads(file.metadata()["history"])), on_cpu(under("best/"))
+        return History(**json.loads(file.metadata()["history"])), under("best/")
