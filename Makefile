@@ -1,35 +1,46 @@
 PYTHON ?= python3
-PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# About a minute's tests, which use every compiled dependency, and train and predict.
+QUICK = $(addprefix tests/test_,$(addsuffix .py,annotations devices extras masks metrics slides windows))
 
-.PHONY: demo test lint wheel
+.PHONY: demo test quick lint pins wheel
 
-demo: .venv/.installed
-	.venv/bin/fewslide demo
+demo: $(VENV)/.installed
+	$(BIN)/fewslide demo
 
-test: .venv/.installed-dev
-	.venv/bin/pytest -q
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q
 
-lint: .venv/.installed-dev
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -q $(QUICK)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Checks that the pins resolve to wheels on every supported Python and system.
+pins: $(VENV)/.installed-dev
+	$(BIN)/python .ci/check_pins.py
 
 # Builds the wheel and tries it outside the checkout with the extras hidden.
-wheel: .venv/.installed-dev
+wheel: $(VENV)/.installed-dev
 	rm -rf build dist
-	.venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
-	.venv/bin/python tests/wheel_check.py dist/*.whl
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python tests/wheel_check.py dist/*.whl
 
-.venv/bin/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fewslide needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fewslide needs Python 3.11 to 3.14: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.installed: pyproject.toml constraints.txt | .venv/bin/python
-	@echo "Installing fewslide and PyTorch into .venv. This takes a few minutes, once."
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing fewslide and PyTorch into $(VENV), once. On Linux that is about 7 GB; docs/install.md has a smaller way."
 	$(PIP) --editable .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
+$(VENV)/.installed-dev: $(VENV)/.installed
 	$(PIP) --editable '.[dev,yolo]'
 	touch $@
