@@ -33,8 +33,9 @@ def check(version: str, work: Path) -> None:
     for system in SYSTEMS:
         project = "pyproject.toml", "--all-extras", "--constraints=constraints.txt"
         run("uv pip compile", python, f"--python-platform={system}", *project, "-o", work / f"{system}.txt")
-    trial = "--dry-run", "--ignore-installed", "--no-deps", f"--target={work}"
-    run("pip install", python, "--platform=win_amd64", *trial, "-r", work / f"{WINDOWS}.txt")
+    run(
+        "pip download", python, "--platform=win_amd64", "--no-deps", "-d", work, "-r", work / f"{WINDOWS}.txt"
+    )
 
 
 assert VERSIONS, "pyproject.toml names no version of Python"
