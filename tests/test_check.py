@@ -15,7 +15,7 @@ import fewslide
 from fewslide import InputError
 from fewslide.cli import app
 from fewslide.runs import estimate
-from fewslide.slides.likeness import copies
+from fewslide.slides.duplicates import copies
 from fewslide.slides.slide import Slide
 
 TWO_CLASSES = [feature(box(100, 100, 200, 300), "Tumor"), feature(box(200, 100, 300, 200), "Stroma")]

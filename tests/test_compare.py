@@ -39,7 +39,12 @@ def cohort(tumour_study):
 @pytest.fixture(scope="module")
 def compared(tumour_study, tmp_path_factory):
     finds_tumour = {"training.steps": 30, "swarm.step_share": 0.25, "swarm.tumour_share": 0.1}
-    options = {"methods": METHODS, "vary": {"annotated": [3]}, "settings": BRIEF | finds_tumour}
+    options = {
+        "methods": METHODS,
+        "equal_time": False,
+        "vary": {"annotated": [3]},
+        "settings": BRIEF | finds_tumour,
+    }
     return fewslide.compare(tumour_study, tmp_path_factory.mktemp("compared"), **options), options
 
 
@@ -126,8 +131,8 @@ def test_held_back_labels_score_pseudo_labels_and_teach_the_pooled_model(tumour_
     }
     results = fewslide.compare(study, tmp_path / "out", **options).results
     assert [row["arm"] for row in results["pseudo_labels"]] == ["auto"] * len(results["classes"])
-    record = json.loads((tmp_path / "out" / results["arms"][1]["models"][0] / "stage.json").read_text())
-    assert sum(map(len, record["inputs"]["samples"])) == 9
+    card = json.loads((tmp_path / "out" / results["arms"][1]["models"][0] / "model.json").read_text())
+    assert len(card["provenance"]["slide_keys"]) == 9
 
 
 @pytest.mark.parametrize("study", ["tumour_study", "kidney_study"])

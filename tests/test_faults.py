@@ -122,11 +122,11 @@ def test_an_edited_annotation_redoes_only_what_depends_on_it(kidney_study, tmp_p
         path = study.parent / rows[split]["annotations"]
         path.write_text(json.dumps(json.loads(path.read_text())["features"][:-1]))
 
-    assert new_stages() == ["model", "plan", "style"]
+    assert new_stages() == ["model", "plan", "release", "style"]
     drop_a_shape("test")
     assert new_stages() == []
     drop_a_shape("train")
-    assert new_stages() == ["model", "plan"]
+    assert new_stages() == ["model", "plan", "release"]
 
 
 @pytest.mark.parametrize(("study", "method"), METHODS)

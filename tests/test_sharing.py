@@ -98,7 +98,6 @@ def test_a_study_is_exported_without_a_run_and_no_file_is_overwritten(tumour_stu
     [
         ({"mpp": 2.0}, "north.swarm has mpp = 4, but the study has 2"),
         ({"encoder": "test_convnext"}, "encoder test_resnet, but the study's encoder is test_convnext"),
-        ({"expert_classes": ["Stroma"]}, "of the class 'Tumor'"),
         ({"swarms": ["nowhere.swarm"]}, "nowhere.swarm: there is no such file"),
         ({"swarms": ["slides.csv"]}, "is not from `fewslide swarm export`"),
         ({"method": "supervised"}, "No training slide is annotated"),

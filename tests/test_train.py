@@ -155,19 +155,6 @@ def test_a_moved_cohort_is_not_redone_but_an_edited_annotation_is(own_study, tum
         fewslide.train(own_study, run, seed=3, settings=settings)
 
 
-def test_a_run_of_release_0_1_keeps_its_generator_for_each_pair(kidney_study, tmp_path):
-    settings = BRIEF | {"method": "gan", "style.shared": False}
-    first = weights(fewslide.train(kidney_study, tmp_path, settings=settings))
-    before = stages(tmp_path)
-    with OutputFolder(tmp_path) as folder:
-        del folder.memory["settings"]["style.shared"]
-        folder.save_ledger()
-    with pytest.raises(InputError, match=r"style\.shared was False and is now True"):
-        fewslide.train(kidney_study, tmp_path, method="gan", settings=BRIEF)
-    assert weights(fewslide.train(kidney_study, tmp_path, settings=settings)) == first
-    assert stages(tmp_path) == before
-
-
 def test_artefacts_are_left_out_of_pseudo_labels(own_study, tmp_path):
     slides = sorted(own_study.parent.glob("slides/unannotated-*.tif"))
     mask = Image.new("L", (704, 576), 1)

@@ -1,8 +1,14 @@
 """The error that users are meant to read."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+_NO_MEMORY = re.compile(
+    r"out of memory|insufficient memory|(failed to|can't|cannot) allocate|bad_alloc|can't start new thread",
+    re.I,
+)
 
 
 class InputError(Exception):
@@ -16,6 +22,22 @@ def located(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """Turn a failed allocation into an InputError. PyTorch, OpenCV and OpenVINO raise no MemoryError."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or (
+            not isinstance(error, InputError) and _NO_MEMORY.search(str(error))
+        ):
+            raise InputError(
+                "there is not enough memory. Close other programs. A large image needs far less once it is "
+                "converted to a tiled, pyramidal TIFF."
+            ) from error
+        raise
 
 
 class Problems:

@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from fewslide.errors import InputError, located
 
 _LEDGER = ".fewslide.json"
+_JOURNAL = ".fewslide.journal"
+"""Changes since the ledger was saved, a line each. Saving the ledger for every file takes quadratic time."""
 
 
 def read_text(path: Path) -> str:
@@ -89,8 +91,22 @@ def recall(folder: Path) -> dict[str, Any]:
 
 
 def _read_ledger(folder: Path) -> dict[str, Any]:
+    """The ledger, with the changes in its journal applied."""
     with located(folder / _LEDGER):
-        return read_json(folder / _LEDGER) if (folder / _LEDGER).exists() else {"files": {}, "memory": {}}
+        ledger = read_json(folder / _LEDGER) if (folder / _LEDGER).exists() else {"files": {}, "memory": {}}
+    journal = (folder / _JOURNAL).read_bytes() if (folder / _JOURNAL).exists() else b""
+    for line in journal.split(b"\n")[:-1]:  # A kill may have cut the last line short.
+        _assign(ledger, *json.loads(line))
+    return ledger
+
+
+def _assign(table: dict[str, Any], keys: Sequence[str], value: Any) -> None:
+    for key in keys[:-1]:
+        table = table.setdefault(key, {})
+    if value is None:
+        table.pop(keys[-1], None)
+    else:
+        table[keys[-1]] = value
 
 
 def create(files: Mapping[Path, str | bytes]) -> None:
@@ -109,16 +125,14 @@ class OutputFolder:
     """A folder of results, held by one command at a time.
 
     A ledger records the hash of each file written. A file that is not in it, or was edited since,
-    such as a prediction corrected in QuPath, is never overwritten. `memory` is kept in the ledger
+    such as a prediction corrected in QuPath, is never overwritten. The ledger also keeps `memory`
     for the next command that uses the folder.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._ledger = path / _LEDGER
         self._lock = FileLock(path / ".fewslide.lock")
-        self._hashes: dict[str, list[str]] = {}
-        self.memory: dict[str, Any] = {}
+        self._ledger: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
         if self.path.is_file():
@@ -130,17 +144,29 @@ class OutputFolder:
             raise InputError(
                 f"{self.path} is in use by another fewslide command. Wait for it, or choose another folder."
             ) from error
-        ledger = _read_ledger(self.path)
-        self._hashes, self.memory = ledger["files"], ledger["memory"]
+        self._ledger = _read_ledger(self.path)
+        self._absorb_journal()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        try:
+            self._absorb_journal()
+        finally:
+            self._lock.release()
+
+    @property
+    def memory(self) -> Mapping[str, Any]:
+        return self._ledger["memory"]
+
+    def remember(self, *keys: str, value: Any) -> None:
+        """Set `memory[key][key]...` to the value, or delete it if that is None. It survives a kill."""
+        self._record(["memory", *keys], value)
 
     def require_free(self, names: Iterable[str]) -> None:
         for name in names:
             target = self.path / name
-            if target.exists() and (target.is_dir() or file_digest(target) not in self._hashes.get(name, [])):
+            ours = self._ledger["files"].get(name, [])
+            if target.exists() and (target.is_dir() or file_digest(target) not in ours):
                 raise InputError(
                     f"{target} was not written by fewslide, or has been edited since, and would be "
                     "overwritten. Move it, or choose another output folder."
@@ -150,12 +176,13 @@ class OutputFolder:
     def writing(self, name: str) -> Iterator[Path]:
         self.require_free([name])
         target = self.path / name
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         with atomic(target) as temporary:
             yield temporary
             # Both hashes are recorded, because a kill may come before or after the file is replaced.
-            self._hashes[name] = [file_digest(file) for file in (target, temporary) if file.exists()]
-            self.save_ledger()
+            self._record(
+                ["files", name], [file_digest(file) for file in (target, temporary) if file.exists()]
+            )
 
     def remove(self, names: Sequence[str]) -> None:
         """Delete earlier results of ours that the new ones would contradict."""
@@ -163,7 +190,15 @@ class OutputFolder:
         for name in names:
             (self.path / name).unlink(missing_ok=True)
 
-    def save_ledger(self) -> None:
-        with atomic(self._ledger) as temporary:
-            # It is saved for every file, and `json` is several times faster without indentation.
-            temporary.write_text(json.dumps({"files": self._hashes, "memory": self.memory}), encoding="utf-8")
+    def _record(self, keys: Sequence[str], value: Any) -> None:
+        with (self.path / _JOURNAL).open("ab") as journal:
+            journal.write(json.dumps([keys, value]).encode() + b"\n")
+            journal.flush()
+            os.fsync(journal.fileno())
+        _assign(self._ledger, keys, value)
+
+    def _absorb_journal(self) -> None:
+        if (self.path / _JOURNAL).exists():
+            with atomic(self.path / _LEDGER) as temporary:
+                temporary.write_text(json.dumps(self._ledger), encoding="utf-8")
+            (self.path / _JOURNAL).unlink()

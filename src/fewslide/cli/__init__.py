@@ -1,11 +1,11 @@
 """The command line: arguments, progress and messages. PyTorch is loaded only once a command runs."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from fewslide.cli import evidence, modelling, preparing, sharing
+from fewslide.version import VERSION
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -18,7 +18,7 @@ app.add_typer(sharing.app, name="swarm")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"fewslide {version('fewslide')}")
+        typer.echo(f"fewslide {VERSION}")
         raise typer.Exit
 
 

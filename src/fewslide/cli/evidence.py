@@ -9,6 +9,7 @@ import fewslide
 from fewslide.cli.shared import (
     Assignments,
     DeviceName,
+    ForceMpp,
     ModelFolder,
     Out,
     Preset,
@@ -52,6 +53,12 @@ def compare(
     classes: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME", help="Take the mean over these alone.")
     ] = None,
+    equal_time: Annotated[
+        bool | None,
+        typer.Option(
+            help="Train supervised for as long as the slowest method. On, but for the paper preset."
+        ),
+    ] = None,
     preset: Preset = None,
     seed: Seed = None,
     assignments: Assignments = None,
@@ -68,6 +75,7 @@ def compare(
             folds=folds,
             labels=labels,
             classes=classes or (),
+            equal_time=equal_time,
             preset=preset,
             seed=seed,
             ray=ray,
@@ -108,6 +116,7 @@ def explain(
     ] = None,
     errors: Annotated[int, typer.Option(help="How many errors to show.")] = 12,
     slide_mpp: SlideMpp = None,
+    force_mpp: ForceMpp = None,
     device: DeviceName = "auto",
 ) -> None:
     """Show with Grad-CAM where a model looked, and its worst errors."""
@@ -121,6 +130,7 @@ def explain(
             class_name=class_name,
             errors=errors,
             slide_mpp=slide_mpp,
+            force_mpp=force_mpp,
             device=device,
         )
     typer.echo(findings)

@@ -9,6 +9,7 @@ import fewslide
 from fewslide.cli.shared import (
     Assignments,
     DeviceName,
+    ForceMpp,
     Method,
     ModelFolder,
     Out,
@@ -61,6 +62,10 @@ def predict(
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", help="Slides, or folders of slides.")],
     out: Out,
     slide_mpp: SlideMpp = None,
+    force_mpp: ForceMpp = None,
+    allow_coarse: Annotated[
+        bool, typer.Option("--allow-coarse", help="Also predict slides far coarser than the model.")
+    ] = False,
     confidence: Annotated[float | None, typer.Option(help="A detector's threshold, from 0 to 1.")] = None,
     device: DeviceName = "auto",
     ray: Ray = None,
@@ -68,7 +73,15 @@ def predict(
     """Write QuPath GeoJSON, overlays and a summary for slides."""
     with working():
         fewslide.predict(
-            model, slides, out, slide_mpp=slide_mpp, confidence=confidence, device=device, ray=ray
+            model,
+            slides,
+            out,
+            slide_mpp=slide_mpp,
+            force_mpp=force_mpp,
+            allow_coarse=allow_coarse,
+            confidence=confidence,
+            device=device,
+            ray=ray,
         )
     typer.echo(f"Summary: {out / 'summary.csv'}")
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fewslide.errors import InputError
+from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.study.assignments import assignment
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml.")]
@@ -24,7 +24,8 @@ Method = Annotated[
 ]
 Preset = Annotated[str | None, typer.Option(help="default or paper.")]
 Seed = Annotated[int | None, typer.Option(help="The seed of every random draw.")]
-SlideMpp = Annotated[float | None, typer.Option(help="The µm/px of the slides, overriding their files.")]
+SlideMpp = Annotated[float | None, typer.Option(help="The µm/px of slides that state none.")]
+ForceMpp = Annotated[float | None, typer.Option(help="The µm/px of all slides, whatever their files state.")]
 Ray = Annotated[
     str | None, typer.Option(metavar="local|ADDRESS", help="Run on Ray: on this machine, or on a cluster.")
 ]
@@ -42,7 +43,7 @@ def working() -> Iterator[None]:
     from fewslide.progress import show_progress
 
     try:
-        with show_progress():
+        with show_progress(), explaining_lack_of_memory():
             yield
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -9,7 +9,7 @@ from fewslide.evidence.arms import Arm, baseline_of
 from fewslide.evidence.trials import ALL, Trial
 from fewslide.inference.scoring import rounded
 from fewslide.metrics.bootstrap import interval, means_of_defined
-from fewslide.metrics.statistics import benjamini_hochberg, dunnett, mean_interval, paired_t, welch
+from fewslide.metrics.statistics import benjamini_hochberg, dunnett, holm, mean_interval, paired_t, welch
 
 SAME_SITE = "same site"
 Trials = Mapping[Arm, Sequence[Trial]]
@@ -62,13 +62,14 @@ def _arms_side_by_side(trials: Trials, group: str, selection: list[int]) -> list
         arm: {
             "arm": arm.name,
             "cases": len(own[arm][0].cases),
+            "labelled_share": own[arm][0].labelled_share,
             "values": rounded(scores),
             "mean": rounded(scores.mean()),
             "repeat_interval": rounded(mean_interval(scores)),
             "case_interval": rounded(interval(drawn[arm])),
         }
         | dict.fromkeys(["baseline", "gain", "gain_interval", "improvement_percent"])
-        | dict.fromkeys(["paired_t_p", "dunnett_p", "welch_p", "against_same_site_p"])
+        | dict.fromkeys(["paired_t_p", "holm_p", "dunnett_p", "welch_p", "against_same_site_p"])
         for arm, scores in values.items()
     }
     for base in values:
@@ -89,6 +90,8 @@ def _arms_side_by_side(trials: Trials, group: str, selection: list[int]) -> list
                 "dunnett_p": p,
                 "welch_p": welch(values[arm], values[base]),
             }
+    for row, p in zip(rows.values(), holm([row["paired_t_p"] for row in rows.values()]), strict=True):
+        row["holm_p"] = p
     return list(rows.values())
 
 

@@ -25,9 +25,20 @@ def _shuffled(cases: Iterable[str], seed: int) -> list[str]:
     return [names[index] for index in np.random.default_rng([seed, 1]).permutation(len(names))]
 
 
+def cases_to_test(cohort: Cohort) -> set[str]:
+    """The annotated cases that cross-validation may test: those with no labels that began as predictions."""
+    cases = {sample.row.case for sample in cohort.annotated}
+    return cases - {sample.row.case for sample in cohort.annotated if sample.from_model}
+
+
 def _folds(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
     """Each annotated case is tested once. No slide of it is then trained on, annotated or not."""
-    cases = _shuffled((sample.row.case for sample in cohort.annotated), seed)
+    for row, other in cohort.copies:
+        raise InputError(
+            f"{row.name} ({row.place}) shows the same scan as {other.name} ({other.place}), so a fold would "
+            "train on one and test on the other. Remove one row, or give both the same case."
+        )
+    cases = _shuffled(cases_to_test(cohort), seed)
     if not 2 <= count <= len(cases):
         raise InputError(
             f"{len(cases)} annotated cases cannot make {count} folds. Each needs a case or more."
@@ -39,14 +50,15 @@ def _folds(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
             unannotated=[row for row in cohort.unannotated if row.case not in tested],
             test=[sample for sample in cohort.annotated if sample.row.case in tested],
         )
-        for tested in (cases[fold::count] for fold in range(count))
+        for tested in (set(cases[fold::count]) for fold in range(count))
     ]
 
 
 def _varied(cohort: Cohort, held_back: Sequence[Sample], arm: Arm, seed: int) -> Cohort:
     """The draws are nested: within a repeat, the 5 cases are among the 10."""
     condition, own = arm.condition, cohort.annotated
-    spare = [sample for sample in held_back if sample.row in set(cohort.unannotated)]
+    hidden, own_cases = set(cohort.unannotated), {sample.row.case for sample in own}
+    spare = [sample for sample in held_back if sample.row in hidden]
     annotated = own
     if "annotated" in condition or "source_site" in condition:
         annotated = own + spare
@@ -57,7 +69,7 @@ def _varied(cohort: Cohort, held_back: Sequence[Sample], arm: Arm, seed: int) ->
         annotated = [sample for sample in annotated if sample.row.site == site]
     if "annotated" in condition:
         cases = _shuffled((sample.row.case for sample in annotated), seed)
-        cases.sort(key=lambda case: all(sample.row.case != case for sample in own))
+        cases.sort(key=lambda case: case not in own_cases)
         chosen = _first(cases, condition, "annotated", least=1)
         annotated = [sample for sample in annotated if sample.row.case in chosen]
 
@@ -67,7 +79,8 @@ def _varied(cohort: Cohort, held_back: Sequence[Sample], arm: Arm, seed: int) ->
         chosen = _first(_shuffled((row.case for row in unannotated), seed), condition, "unannotated", least=0)
         unannotated = [row for row in unannotated if row.case in chosen]
     if arm.is_pooled:
-        revealed = [sample for sample in own + spare if sample.row in set(unannotated)]
+        hidden = set(unannotated)
+        revealed = [sample for sample in own + spare if sample.row in hidden]
         if not revealed:
             raise InputError(
                 "pooled needs labels that the other methods lack. Give a study that has them as --labels, "

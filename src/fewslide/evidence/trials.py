@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,19 @@ import numpy as np
 from fewslide.evidence.pseudo_labels import pseudo_scores, pseudo_tally
 from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import Judged, case_tallies, category, grouped, judge, main_scores, rounded
+from fewslide.inference.scoring import (
+    Judged,
+    case_tallies,
+    category,
+    grouped,
+    judge,
+    labelled_share,
+    main_scores,
+    rounded,
+)
 from fewslide.methods import apply_method
 from fewslide.metrics.bootstrap import resamples
+from fewslide.models.bundle import model_name
 from fewslide.models.encoders import Encoder
 from fewslide.runs.cohort import Cohort, slide_key
 from fewslide.runs.run import Run
@@ -39,6 +50,7 @@ class Group:
     """(C,), NaN for a class that the cases lack."""
     drawn: np.ndarray
     """(D, C): the scores in each bootstrap draw of the cases."""
+    labelled_share: float | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,11 @@ class Trial:
     runs: list[dict[str, Any]]
     """For each fold: the model's folder, the seconds of its stages, and the method's findings."""
     pseudo_labels: dict[str, list[float | None]] | None
+
+    @property
+    def seconds(self) -> float:
+        """The mean time that a fold's model took to make."""
+        return fmean(run["seconds"] for run in self.runs)
 
 
 def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample], root: Path) -> Trial:
@@ -65,8 +82,10 @@ def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sampl
             for item in judged:
                 groups.setdefault(category(item.sample.row, sources), []).append(item)
             tallies += [pseudo_tally(s, truth[s.row], run.card) for s in run.pseudo_labels if s.row in truth]
-            seconds = round(sum(run.stages.seconds.values()), 1)
-            runs.append(run.findings | {"model": fitted.key, "seconds": seconds, "notes": run.study.notes})
+            seconds = round(sum(run.stages.seconds.values()), 3)
+            model = {"model": fitted.key, "name": model_name(fitted.stage.folder)}
+            cost = {"seconds": seconds, "steps": run.plan.training.steps}
+            runs.append(run.findings | model | cost | {"notes": run.study.notes})
         if len(sites := grouped(groups[ALL], lambda row: row.site)) <= MAX_SITES:
             groups |= {f"site: {site}": items for site, items in sites.items()}
         _save(folder, groups, study, runs, tallies)
@@ -75,7 +94,12 @@ def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sampl
     stored = read_json(folder / "trial.json")
     with np.load(folder / "drawn.npz") as drawn:
         groups = {
-            name: Group(group["cases"], np.array(group["scores"], float), drawn[f"arr_{index}"])
+            name: Group(
+                group["cases"],
+                np.array(group["scores"], float),
+                drawn[f"arr_{index}"],
+                group["labelled_share"],
+            )
             for index, (name, group) in enumerate(stored.pop("groups").items())
         }
     return Trial(groups, **stored)
@@ -95,6 +119,7 @@ def _save(
         name: {
             "cases": sorted({i.sample.row.case for i in items}),
             "scores": rounded(main_scores(items, task)),
+            "labelled_share": labelled_share(items),
         }
         for name, items in groups.items()
     }

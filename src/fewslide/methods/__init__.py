@@ -31,4 +31,4 @@ def apply_method(run: Run) -> Fitted:
     run.findings["method"] = method
     if run.settings.style.augment:
         run.styles = fit_translators(run)
-    return RECIPES[method](run)
+    return run.with_provenance(RECIPES[method](run))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from scipy import stats
@@ -51,6 +52,14 @@ def dunnett(groups: Sequence[np.ndarray], control: np.ndarray) -> list[float | N
             )
         found = dict(zip(usable, result.pvalue.tolist(), strict=True))
     return [found.get(index) for index in range(len(groups))]
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """The p-values adjusted so that the chance of any false finding among them is held."""
+    known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
+    scaled = [min(p * (len(known) - rank), 1) for rank, (p, _) in enumerate(known)]
+    adjusted = dict(zip((index for _, index in known), accumulate(scaled, max), strict=True))
+    return [adjusted.get(index) for index in range(len(p_values))]
 
 
 def benjamini_hochberg(p_values: Sequence[float | None]) -> list[float | None]:

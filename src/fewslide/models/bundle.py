@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from fewslide.errors import InputError, located
-from fewslide.files import read_json, write_json
+from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.models.device import on_cpu
 from fewslide.models.encoders import EncoderSpec
 from fewslide.models.features import PatchFeatures
@@ -90,6 +90,12 @@ def model_folder(folder: Path) -> Path:
         if (candidate / CARD).is_file():
             return candidate
     raise InputError(f"{folder} holds no {CARD}. Give the folder RUN/model that `fewslide train` wrote.")
+
+
+def model_name(folder: Path) -> str:
+    """The name by which results know a model, such as segment-3fa9c1d2. It is the same for every copy."""
+    card = read_card(folder)
+    return f"{card.task}-{digest([file_digest(folder / name) for name in (CARD, WEIGHTS)])[:8]}"
 
 
 def read_card(folder: Path) -> Card:

@@ -6,7 +6,7 @@ from typing import Any
 from fewslide.evidence.trials import ALL
 from fewslide.metrics.statistics import LEVEL, MIN_VALUES
 from fewslide.report import comparison_figures as figures
-from fewslide.report.html import MEAN_NAMES, SCORE_NAMES, Page, Table, counted, p_text
+from fewslide.report.html import MEAN_NAMES, SCORE_NAMES, Page, Table, counted, coverage, p_text
 
 MAX_BOX_PLOTS = 4
 _VERDICTS = {
@@ -28,7 +28,7 @@ def comparison_page(results: Mapping[str, Any]) -> Page:
     by_class = [row for row in results["scores"] if row["class"] is not None]
     pooled = {arm["name"] for arm in results["arms"] if arm["pooled"]}
     gains = [row for row in by_class if row["improvement_percent"] is not None]
-    best = _best_strategies([row for row in by_class if row["arm"] not in pooled])
+    best = _best_strategies([row for row in by_class if row["arm"] not in pooled], results["test"])
     first_runs = [row for row in results["similarities"] if row["repeat"] == 1]
     boxed = list(dict.fromkeys(row["arm"] for row in first_runs))[:MAX_BOX_PLOTS]
     drawn = {
@@ -56,7 +56,8 @@ def comparison_page(results: Mapping[str, Any]) -> Page:
     overall = [row for row in means if row["group"] == ALL]
     return Page.of(
         "compare.html",
-        headline([row for row in overall if row["arm"] not in pooled] or overall, mean_name),
+        headline([row for row in overall if row["arm"] not in pooled] or overall, mean_name, results["test"])
+        + (coverage(overall[0]["labelled_share"]) if overall else ""),
         {name: svg for name, svg in drawn.items() if svg},
         tables,
         results=results,
@@ -68,8 +69,8 @@ def comparison_page(results: Mapping[str, Any]) -> Page:
     )
 
 
-def headline(rows: Table, mean_name: str) -> str:
-    """Which arm won, by how much, and how sure that is."""
+def headline(rows: Table, mean_name: str, p_key: str) -> str:
+    """Which arm won, by how much, and how sure that is by the rows' p-values under `p_key`."""
     if not rows:
         return "No test case holds the classes that were to be scored."
     best = max(rows, key=lambda row: row["mean"])
@@ -82,7 +83,7 @@ def headline(rows: Table, mean_name: str) -> str:
         other, sign = test["arm"], -1
     else:
         return f"{start}, over {counted(repeats, 'repeat')} on {counted(best['cases'], 'case')}."
-    bounds, p = sorted(sign * bound for bound in test["gain_interval"] or []), test["dunnett_p"]
+    bounds, p = sorted(sign * bound for bound in test["gain_interval"] or []), test[p_key]
     evidence = ["95% interval over cases {:.3f} to {:.3f}".format(*bounds)] if bounds else []
     if p is None:
         verdict = "There are too few repeats" if repeats < MIN_VALUES else "The repeats differ too little"
@@ -95,14 +96,14 @@ def headline(rows: Table, mean_name: str) -> str:
     return f"{lead}: {abs(test['gain']):.3f} above {other}{detail}. {verdict}"
 
 
-def _best_strategies(rows: Table) -> Table:
+def _best_strategies(rows: Table, p_key: str) -> Table:
     cells: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
     for row in rows:
         cells.setdefault((row["group"], row["class"]), []).append(row)
     winners = [max(cell, key=lambda row: row["mean"]) for cell in cells.values()]
     return [
-        {key: row[key] for key in ("group", "class", "arm", "mean", "dunnett_p")}
-        | {"significant": row["dunnett_p"] is not None and row["dunnett_p"] < LEVEL}
+        {key: row[key] for key in ("group", "class", "arm", "mean", "holm_p", "dunnett_p")}
+        | {"significant": row[p_key] is not None and row[p_key] < LEVEL}
         for row in winners
     ]
 

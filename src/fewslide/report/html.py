@@ -11,6 +11,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from fewslide.version import VERSION
+
 SCORE_NAMES = {"dice": "Dice", "ap50": "AP50"}
 MEAN_NAMES = {"dice": "mean Dice", "ap50": "mAP50"}
 Table = Sequence[Mapping[str, Any]]
@@ -44,6 +46,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def coverage(labelled_share: float | None) -> str:
+    """A sentence on how much of the tissue a headline's score rests on, with a leading space."""
+    if labelled_share is None:
+        return " No tissue was found on the slides."
+    return f" The labels cover {labelled_share:.{0 if labelled_share >= 0.01 else 2}%} of the slides' tissue."
+
+
 def _number(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form)
 
@@ -69,6 +78,7 @@ def _embedded(data: bytes, kind: str) -> str:
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("fewslide.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
+_templates.globals["version"] = VERSION
 _templates.filters.update(
     score=_number, bounds=_bounds, p=p_text, svg=partial(_embedded, kind="svg+xml"), jpeg=jpeg
 )

@@ -9,7 +9,7 @@ from fewslide.inference.scoring import Judged
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import Card
 from fewslide.report import figures
-from fewslide.report.html import MEAN_NAMES, SCORE_NAMES, counted, filled
+from fewslide.report.html import MEAN_NAMES, SCORE_NAMES, counted, coverage, filled
 from fewslide.report.pictures import confident, painted
 from fewslide.slides.grid import whole_tiles
 from fewslide.tasks import TASKS
@@ -26,8 +26,9 @@ def headline(metrics: Mapping[str, Any]) -> str:
         return "The model is unverified: no labelled case was held out to score it on."
     bounds = " (95% interval {:.3f} to {:.3f})".format(*scores["interval"]) if scores["interval"] else ""
     cases = counted(scores["cases"], f"{split} case")
+    covered = coverage(scores["labelled_share"])
     caveat = "" if split == "test" else " There is no test case, so this is likely to be too high."
-    return f"On {cases}, {MEAN_NAMES[metrics['score']]} is {scores['mean']:.3f}{bounds}.{caveat}"
+    return f"On {cases}, {MEAN_NAMES[metrics['score']]} is {scores['mean']:.3f}{bounds}.{covered}{caveat}"
 
 
 def render(

@@ -1,13 +1,12 @@
 """All that can be known to be wrong with a study before any long work, found in one pass."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fewslide.annotations.conventions import plain
 from fewslide.annotations.labels import Labels
 from fewslide.errors import InputError, Problems
 from fewslide.models.device import Device
@@ -17,10 +16,12 @@ from fewslide.runs.cohort import Cohort
 from fewslide.runs.plan import Plan, make_plan
 from fewslide.runs.swarm_file import SwarmFile, swarms_of
 from fewslide.slides.damage import DamagedSlideError
+from fewslide.slides.duplicates import copies
 from fewslide.slides.grid import Window
-from fewslide.slides.likeness import copies, glance
+from fewslide.slides.likeness import glance
 from fewslide.slides.rasters import UNLABELLED, Area
 from fewslide.slides.tissue import OVERVIEW_MPP, tissue_pixels
+from fewslide.study.class_roles import catch_all_classes
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 from fewslide.study.table import Row
@@ -68,6 +69,8 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
         return found
     cohort = Cohort.gather(study, problems)
     _refuse_copies(study.rows, problems)
+    if to_train:
+        cohort = _with_copies(cohort, study.notes)
     _note_resolutions(study)
     for sample in track(cohort.annotated + cohort.test, "Looking at annotated slides", quiet=True):
         row = sample.row
@@ -132,6 +135,20 @@ def _refuse_copies(rows: list[Row], problems: Problems) -> None:
         )
 
 
+def _with_copies(cohort: Cohort, notes: list[str]) -> Cohort:
+    """The cohort, with the annotated slides that another training case holds a copy of."""
+    annotated = {sample.row.slide: sample.row for sample in cohort.annotated}
+    train = annotated | {row.slide: row for row in cohort.unannotated}
+    pairs = [(train[slide], train[other]) for slide, other in copies(list(annotated), list(train))]
+    pairs = [(row, other) for row, other in pairs if row.case != other.case]
+    notes += [
+        f"{row.name} shows the same scan as {other.name}, of another case. Neither case is used to validate."
+        for row, other in pairs
+        if row.name < other.name or other.slide not in annotated
+    ]
+    return replace(cohort, copies=pairs)
+
+
 def _note_resolutions(study: Study) -> None:
     usual, working = float(np.median([row.slide.mpp for row in study.rows] or [1])), study.settings.mpp
     for row in study.rows:
@@ -166,8 +183,7 @@ def _share_off_tissue(labels: Labels, tissue: Area, settings: Settings) -> float
     if settings.task == "detect":
         on_tissue = pixel_at_centres(tissue.pixels, labels.boxes.centres / tissue.scale)
     else:
-        glass = {"background", "glass", "other", plain(settings.fill_class or "")}
-        skipped = [UNLABELLED, *(i for i, name in enumerate(settings.classes) if plain(name) in glass)]
+        skipped = [UNLABELLED, *catch_all_classes(settings.classes, settings.fill_class)]
         values = labels.area.read(tissue.scale, Window(0, 0, *tissue.pixels.shape[::-1]))
         on_tissue = tissue.pixels[~np.isin(values, skipped)]
     return 1 - float(on_tissue.mean()) if on_tissue.size else 0

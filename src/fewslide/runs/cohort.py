@@ -1,17 +1,23 @@
 """A study's slides with their labels read, sorted by the part that each may play."""
 
+import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fewslide.annotations.box_formats import yolo_class_list
+from fewslide.annotations.class_masks import class_masks
 from fewslide.errors import InputError, Problems, listed
-from fewslide.files import digest, file_digest
+from fewslide.files import digest
 from fewslide.progress import say, track
 from fewslide.slides.damage import DamagedSlideError
 from fewslide.slides.grid import cover
+from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.study.class_roles import catch_all_classes
 from fewslide.study.labelling import Labelling
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
@@ -32,6 +38,10 @@ class Cohort:
     """Sites with no labelled test slide, about which scores say nothing."""
     damaged: list[str] = field(default_factory=list)
     """A message for each slide that was left out because it cannot be read."""
+    unscored: list[str] = field(default_factory=list)
+    """A message for each test slide that was left out because its labels are a model's."""
+    copies: list[tuple[Row, Row]] = field(default_factory=list)
+    """An annotated train row, and a train row of another case that shows the same scan."""
 
     @classmethod
     def read(cls, study: Study) -> "Cohort":
@@ -43,30 +53,39 @@ class Cohort:
     @classmethod
     def gather(cls, study: Study, problems: Problems) -> "Cohort":
         """The rows whose labels can be read. The faults of the others are added to `problems`."""
-        task = TASKS[study.settings.task]
         annotated, unannotated, test = list[Sample](), list[Row](), list[Sample]()
-        unscored = 0
+        unlabelled, unscored = 0, []
         for row in track(study.rows, "Reading annotations", quiet=True):
-            labels = None
-            if row.annotations:
-                try:
-                    labels = task.read_labels(row, study.settings, study.notes)
-                except InputError as error:
-                    damage = isinstance(error, DamagedSlideError) and row.is_spare
-                    problems.add(f"{row.place}: {row.annotations.name}", error, damage=damage)
-                    continue
-            if labels:
-                (test if row.split == "test" else annotated).append(
-                    Sample(row, labels, _key(row, study.settings))
+            try:
+                sample = _read_sample(row, study)
+            except InputError as error:
+                damage = isinstance(error, DamagedSlideError) and row.is_spare
+                problems.add(f"{row.place}: {row.annotations and row.annotations.name}", error, damage=damage)
+                continue
+            if row.split == "train":
+                if sample:
+                    annotated.append(sample)
+                else:
+                    unannotated.append(row)
+            elif not sample:
+                unlabelled += 1
+            elif sample.from_model:
+                unscored.append(
+                    f"{row.name} is not scored: its labels began as fewslide's predictions, and even once "
+                    "corrected they flatter a model. Annotate test slides from scratch."
                 )
-            elif row.split == "train":
-                unannotated.append(row)
             else:
-                unscored += 1
-        if unscored:
-            study.notes.append(f"{unscored} test slides have no labels, and were not used.")
+                test.append(sample)
+        study.notes.extend(unscored)
+        if unlabelled:
+            study.notes.append(f"{unlabelled} test slides have no labels, and were not used.")
         unverified = {row.site for row in study.rows} - {sample.row.site for sample in test}
-        return cls(annotated, unannotated, test, sorted(unverified), list(problems.damaged))
+        return cls(annotated, unannotated, test, sorted(unverified), list(problems.damaged), unscored)
+
+    def unfit_to_score(self) -> set[str]:
+        """The annotated cases whose scores would be too high if they were held out."""
+        copied = {row.case for pair in self.copies for row in pair}
+        return copied | {sample.row.case for sample in self.annotated if sample.from_model}
 
     @property
     def left_out(self) -> list[str]:
@@ -76,7 +95,14 @@ class Cohort:
         annotated, test = ([s for s in samples if s.row != row] for samples in (self.annotated, self.test))
         unverified = {row.site, *self.unverified_sites} - {sample.row.site for sample in test}
         unannotated = [other for other in self.unannotated if other != row]
-        return Cohort(annotated, unannotated, test, sorted(unverified), list(damaged))
+        return replace(
+            self,
+            annotated=annotated,
+            unannotated=unannotated,
+            test=test,
+            unverified_sites=sorted(unverified),
+            damaged=list(damaged),
+        )
 
     def refuse_much_damage(self) -> None:
         """Many unreadable slides mean a lost drive or a missing reader, and no model worth having."""
@@ -112,18 +138,42 @@ def despite_damage(cohort: Cohort, work: Callable[[Cohort], T]) -> tuple[T, Coho
             cohort.refuse_much_damage()
 
 
-def slide_key(row: Row) -> list[object]:
-    return [row.slide.key, row.slide.mpp]
+def slide_key(row: Row) -> tuple[str, float]:
+    return row.slide.key, row.slide.mpp
 
 
-def _key(row: Row, settings: Settings) -> str:
+def _read_sample(row: Row, study: Study) -> Sample | None:
+    """The row with its labels, or None if it has none."""
+    settings = study.settings
+    labels = TASKS[settings.task].read_labels(row, settings, study.notes) if row.annotations else None
+    if not labels:
+        return None
+    if row.slide.reader.has_rotation_tag:
+        raise InputError(
+            f"{row.name} has a rotation tag, which some annotation tools follow and others do not. "
+            "Save it upright, without the tag, and check its annotations."
+        )
     assert row.annotations
     listing = yolo_class_list(row.annotations) if row.annotations.suffix.lower() == ".txt" else None
-    files = [file_digest(path) for path in (row.annotations, listing) if path]
-    meaning = settings.model_dump(include={"task", "classes", "fill_class", "aliases", "point_size_um"})
-    # Other settings count only once they are set, so that a new one does not redo the stages of old runs.
-    meaning |= settings.model_dump(include=set(Labelling.model_fields), exclude_defaults=True)
-    return digest([slide_key(row), files, meaning, row.corrected])
+    masks = class_masks(row.annotations)
+    labelled = masks.values() or [row.annotations]
+    files = [_summary(path, path.stat().st_mtime_ns) for path in (*labelled, listing) if path]
+    meaning = settings.model_dump(include={"task", "classes", *Labelling.model_fields})
+    key = digest([slide_key(row), [file.digest for file in files], list(masks), meaning, row.corrected])
+    catch_all = catch_all_classes(settings.classes, settings.fill_class) if settings.task == "segment" else []
+    return Sample(row, labels, key, catch_all=tuple(catch_all), from_model=files[0].has_predictions)
+
+
+class _FileSummary(NamedTuple):
+    digest: str
+    has_predictions: bool
+
+
+@lru_cache(maxsize=64)
+def _summary(path: Path, version: int) -> _FileSummary:
+    """Cached, since one file may serve thousands of rows. `version` only keys the cache."""
+    data = path.read_bytes()
+    return _FileSummary(hashlib.sha256(data).hexdigest(), PREDICTION_MARK.encode() in data)
 
 
 def by_case(samples: Sequence[Sample]) -> dict[str, list[Sample]]:

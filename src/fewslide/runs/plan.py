@@ -11,7 +11,7 @@ from fewslide.models.device import Device
 from fewslide.runs.cohort import Cohort, amounts, by_case
 from fewslide.runs.swarm_file import SwarmFile
 from fewslide.study.settings import Prediction, Settings, Training
-from fewslide.study.study import choose_validation
+from fewslide.study.validation import choose_validation
 from fewslide.tasks import TASKS
 
 CPU_BATCH = 8
@@ -49,7 +49,10 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
     if in_case:
         task.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
     held_out = choose_validation(
-        {c: a[:-1] for c, a in in_case.items()}, settings.validation_share, settings.seed
+        {c: a[:-1] for c, a in in_case.items()},
+        settings.validation_share,
+        settings.seed,
+        cohort.unfit_to_score(),
     )
     kept = [amount for case, amount in in_case.items() if case not in held_out]
     *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()

@@ -1,5 +1,6 @@
 """What a method works with: the cohort's parts, and the two stages that all methods are made of."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,9 +14,10 @@ from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import judge
 from fewslide.metrics.boxes import first_choices
-from fewslide.models.bundle import Card, Model, class_colours
+from fewslide.models.bundle import CARD, WEIGHTS, Card, Model, class_colours
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.models.provenance import Provenance
 from fewslide.runs.cohort import Cohort, slide_key
 from fewslide.runs.fitting import Fitted, Job, fit
 from fewslide.runs.labelling import clean_tissue
@@ -32,6 +34,7 @@ from fewslide.tasks.base import Sample
 from fewslide.tasks.detect import calibrated
 from fewslide.training import replicas
 from fewslide.training.steps import Styles
+from fewslide.version import VERSION
 
 SOFT_CONFIDENCE = 0.02
 """The least score of a soft label's class."""
@@ -65,6 +68,8 @@ class Run:
         """What the last student was taught."""
         self.validated: Fitted | None = None
         """Where the final model also learns from the validation cases, the last one that did not."""
+        self.seen: dict[Row, None] = dict.fromkeys(sample.row for sample in cohort.annotated)
+        """The slides that have had a say in the models so far."""
         self.findings: dict[str, Any] = {}
         """What a method has to tell in metrics.json and the report."""
 
@@ -78,6 +83,7 @@ class Run:
         sections = {"task", "mpp", "seed", "validation_share", "training", "prediction"}
         inputs = self.settings.model_dump(include=sections)
         inputs["samples"] = [[sample.key, sample.row.case] for sample in cohort.annotated]
+        inputs["unfit_to_score"] = sorted(cohort.unfit_to_score())
         inputs["samples"] += [swarm.key for swarm in self.swarms]
 
         def compute(folder: Path) -> None:
@@ -141,6 +147,17 @@ class Run:
         self.fitted[name] = Fitted(self.stages.run("model", inputs, compute, replicable))
         return self.fitted[name]
 
+    def with_provenance(self, fitted: Fitted) -> Fitted:
+        """The model as a user gets it: with the fingerprints of the slides that taught it."""
+
+        def compute(folder: Path) -> None:
+            for name in (CARD, WEIGHTS):
+                shutil.copyfile(fitted.stage.folder / name, folder / name)
+            Provenance.of([row.slide for row in self.seen], bool(self.swarms)).add_to(folder)
+
+        inputs = {"model": fitted.key, "slides": digest(sorted(map(slide_key, self.seen)))}
+        return Fitted(self.stages.run("release", inputs | {"fewslide": VERSION}, compute))
+
     def calibrate(self, model: Model, validation: Sequence[Sample]) -> Model:
         """A detector gets its threshold, if there are slides to choose it on, and its rare classes."""
         if self.settings.task == "detect":
@@ -166,6 +183,7 @@ class Run:
 
     def tissue(self, row: Row) -> Sample:
         """A slide whose only label is where its tissue is."""
+        self.seen[row] = None
         area = find_tissue(row.slide, self.settings.tissue)
         return Sample(row, Labels(area), digest([slide_key(row), self.settings.tissue]), pseudo=True)
 
@@ -180,6 +198,7 @@ class Run:
 
         With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
         """
+        self.seen |= dict.fromkeys(row for row, _ in teachers)
         pseudo, loaded = self.settings.pseudo, dict[str, Predictor]()
 
         def predictor(teacher: Teacher) -> Predictor:

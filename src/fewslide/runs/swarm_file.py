@@ -10,13 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from fewslide.annotations.conventions import plain
 from fewslide.errors import InputError, located
 from fewslide.files import file_digest
 from fewslide.models.bundle import Card
 from fewslide.models.device import on_cpu
 from fewslide.models.encoders import Encoder, EncoderSpec
-from fewslide.study.classes import require_same_classes
+from fewslide.study.classes import class_index, require_same_classes
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 
@@ -76,15 +75,11 @@ class SwarmFile:
         """The encoder's weights are compared only if they are at hand."""
         header, name = self.header, self.path.name
         require_same_classes(header.generalist, settings, name, "the study")
+        class_index(header.tumour_class, settings.classes)
         if header.generalist.mpp != settings.mpp:
             raise InputError(
                 f"{name} has mpp = {header.generalist.mpp:g}, but the study has {settings.mpp:g}. "
                 "They must agree."
-            )
-        if plain(header.tumour_class) != plain(settings.classes[settings.expert_indices[0]]):
-            raise InputError(
-                f"the signatures in {name} are of the class {header.tumour_class!r}. "
-                "Put it first in expert_classes."
             )
         if _without_licence(header.encoder) != _without_licence(encoder.spec):
             raise InputError(

@@ -88,7 +88,9 @@ def _validated(given: Mapping[str, Any]) -> Settings:
     network = given.get("network")
     if isinstance(network, Mapping) and str(network.get("architecture")).startswith("yolo"):
         base["method"] = "pseudo-label"
-    if task == "detect" and "encoder" in given:  # As in the paper's control, it goes under the head too.
+    usual = base.get("encoder", Settings.model_fields["encoder"].default)
+    if task == "detect" and str(given.get("encoder", usual)).strip().lower() != usual:
+        # As in the paper's control, another encoder goes under the head too.
         base = merged(base, {"network": {"encoder": given["encoder"]}})
     return Settings.model_validate(merged(base, given))
 

@@ -5,9 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fewslide.annotations.conventions import IGNORE, REGION, plain
+from fewslide.study.class_roles import default_expert_classes
 from fewslide.study.fields import Count, Positive, Scales, Section, Share, Side, Weight, Whole
 from fewslide.study.labelling import Labelling
 
+UNREADABLE = "Unreadable*"
+"""The class of the regions that `predict` could not read."""
 TaskName = Literal["segment", "detect"]
 Architecture = Literal["light", "unet++", "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x"]
 
@@ -174,6 +177,9 @@ class Settings(Labelling):
         known = [plain(name) for name in self.classes]
         if len(set(known)) < len(known):
             raise ValueError("two classes have the same name but for case or spacing")
+        for name in self.classes:
+            if plain(name) in (plain(REGION), plain(UNREADABLE)):
+                raise ValueError(f"fewslide gives the name {name!r} a meaning of its own; rename that class")
         if self.task == "segment" and len(known) < 2:
             raise ValueError(
                 "segmentation needs two classes or more; add one for all else, as the fill_class"
@@ -208,8 +214,4 @@ class Settings(Labelling):
         """The expert classes, the tumour class first. Unless they are named, their names tell."""
         if self.expert_classes:
             return [self.class_index(name) for name in self.expert_classes]
-        names = [plain(name) for name in self.classes]
-        tumour = [index for index, name in enumerate(names) if name.startswith("tumo")]
-        surroundings = {"background", "glass", "other", plain(self.fill_class or "")}
-        tissue = [index for index, name in enumerate(names) if name not in surroundings]
-        return sorted(tumour, key=lambda index: len(names[index])) or tissue or [0]
+        return default_expert_classes(self.classes, self.fill_class)

@@ -10,7 +10,7 @@ from torch import Tensor
 from fewslide.annotations.labels import Boxes, Labels
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.slides.rasters import UNLABELLED, Area, Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
@@ -34,6 +34,10 @@ class Sample:
     """Where only a few windows at the working resolution are labelled, those."""
     soft: bool = False
     """Whether the labels carry the teacher's doubt: in the scores of boxes, or as a dither of classes."""
+    catch_all: tuple[int, ...] = ()
+    """The classes that stand for all that was not marked, which may be bare glass."""
+    from_model: bool = False
+    """Whether the annotations began as fewslide's predictions, so that they can teach but not judge."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,9 @@ class Task(Protocol):
         """How often to train on each window. `totals` are the amounts in all annotated slides."""
 
     def loss(self, output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor: ...
+
+    def tissue(self, slide: Slide, card: Card) -> Area:
+        """The part of a slide on which the model predicts."""
 
     def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> Stitcher: ...
 

@@ -14,7 +14,7 @@ from fewslide.errors import InputError
 from fewslide.metrics.boxes import Matches, first_choices, resampled_ap
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.slides.rasters import UNLABELLED, Area, Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.slides.tissue import find_sections, find_tissue
 from fewslide.study.settings import Settings
@@ -71,6 +71,9 @@ class Detect:
 
     def loss(self, output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
         return detection_loss(output, tiles, class_weights)
+
+    def tissue(self, slide: Slide, card: Card) -> Area:
+        return find_tissue(slide, card.tissue)
 
     def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> BoxStitcher:
         return BoxStitcher(card, slide, wanted)

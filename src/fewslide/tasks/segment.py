@@ -16,8 +16,10 @@ from fewslide.errors import InputError
 from fewslide.metrics.overlap import confusion, overlap_scores
 from fewslide.models.bundle import Card
 from fewslide.slides.grid import Window, cover
-from fewslide.slides.rasters import UNLABELLED, Raster, value_counts
+from fewslide.slides.rasters import UNLABELLED, Area, Raster, value_counts
 from fewslide.slides.slide import Slide, View
+from fewslide.slides.tissue import find_stained
+from fewslide.study.class_roles import tumour_and_stroma
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
 from fewslide.tasks.area_labels import read_area_labels
@@ -26,8 +28,6 @@ from fewslide.tasks.blending import Blender, best_class
 
 SPECK_PX = 32
 """UNet++ decides each pixel alone. Its specks would be most of the shapes, and too many for QuPath."""
-_TUMOUR = ("tumor", "tumour")
-_STROMA = ("tumorstroma", "tumourstroma", "tumor:stroma", "tumour:stroma", "stroma")
 
 
 class Segment:
@@ -63,6 +63,9 @@ class Segment:
         target = torch.from_numpy(areas).to(output.device, non_blocking=True).long()
         return functional.cross_entropy(output.float(), target, class_weights, ignore_index=UNLABELLED)
 
+    def tissue(self, slide: Slide, card: Card) -> Area:
+        return find_stained(slide, card.tissue)
+
     def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> Blender:
         return Blender(slide.at(card.mpp), card.window, card.overlap, wanted)
 
@@ -87,7 +90,7 @@ class Segment:
         return overlap_scores(np.tensordot(counts, np.array(cases), 1))["dice"]
 
     def details(self, tally: np.ndarray, card: Card) -> dict[str, Any]:
-        return {"confusion": tally[:, :-1].tolist()}
+        return {"confusion": tally[:, :-1].tolist(), "taken_for_glass": tally[:, -1].tolist()}
 
     def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
         speck = 0 if card.architecture == "light" else SPECK_PX
@@ -103,15 +106,18 @@ class Segment:
             pixels += value_counts(predicted.area.read(view.scale, window))
         areas = pixels[: len(card.classes)] * (view.mpp / 1000) ** 2
         row: dict[str, Any] = {"tissue mm2": round(float(areas.sum()), 6)}
-        row |= {f"{name} mm2": round(float(area), 6) for name, area in zip(card.classes, areas, strict=True)}
-        by_name = dict(zip(map(plain, card.classes), areas.tolist(), strict=True))
-        tumour, stroma = (
-            next((by_name[n] for n in names if n in by_name), None) for names in (_TUMOUR, _STROMA)
-        )
-        if tumour is not None and stroma is not None:
+        for column, area in zip(_area_columns(card.classes), areas.tolist(), strict=True):
+            row[column] = round(area, 6)
+        if pair := tumour_and_stroma(card.classes):
+            tumour, stroma = areas[list(pair)].tolist()
             row["tumour-stroma ratio"] = round(tumour / (tumour + stroma), 4) if tumour + stroma else None
         return [row]
 
 
 def _windows_on(raster: Raster, view: View) -> list[Window]:
     return [window for window in cover(view.size, 2048) if raster.touches(window.level0(view.scale))]
+
+
+def _area_columns(classes: Sequence[str]) -> list[str]:
+    """The summary's column for each class. A class named like one of our own areas is told apart from it."""
+    return [f"{name} mm2" + " (class)" * (plain(name) in ("tissue", "unreadable")) for name in classes]

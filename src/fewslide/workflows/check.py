@@ -1,5 +1,6 @@
 """`fewslide check`."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
+from fewslide.inference.scoring import labelled_tissue_mm2
 from fewslide.models.bundle import class_colours
 from fewslide.models.device import Device
 from fewslide.progress import track
@@ -25,6 +27,8 @@ from fewslide.study.table import Row
 
 PAGE = "check.html"
 UNANNOTATED_SHOWN = 24
+SLIDES_LISTED = 30
+"""With more annotated slides than this, only the page lists them."""
 Counts = dict[str, dict[str, float]]
 
 
@@ -34,11 +38,15 @@ class Checkup:
     notes: list[str]
     classes: Counts
     sites: Counts
+    labelled: Counts
+    """For each annotated slide, the area that is taught or scored."""
     plan: str
     estimate: Estimate | None
 
     def __str__(self) -> str:
         tables = [_as_text("Class", self.classes), _as_text("Site", self.sites)]
+        if len(self.labelled) <= SLIDES_LISTED:
+            tables.append(_as_text("Slide", self.labelled))
         notes = [f"Note: {note}" for note in self.notes]
         return "\n".join(filter(None, [*tables, *notes, self.plan, f"Page: {self.page}"]))
 
@@ -69,7 +77,15 @@ def check(
         forecast = estimate(chosen, cohort, found.plan, device, float(np.mean(shares or [0.5])))
         plan = f"Plan: {in_words(chosen, found.plan, device)}. It will take {forecast}."
     problems = found.problems.found + found.problems.damaged
-    result = Checkup(Path(out) / PAGE, loaded.notes, _classes(cohort, chosen), _sites(cohort), plan, forecast)
+    result = Checkup(
+        Path(out) / PAGE,
+        loaded.notes,
+        _classes(cohort, chosen),
+        _sites(cohort),
+        _labelled(found, chosen, cohort),
+        plan,
+        forecast,
+    )
     shown = {"name": Path(study).name, "problems": problems, "thumbnails": drawn, **_look(chosen)}
     with OutputFolder(Path(out)) as folder, folder.writing(PAGE) as path:
         path.write_text(render_checkup(vars(result) | shown), encoding="utf-8")
@@ -130,18 +146,33 @@ def _classes(cohort: Cohort, settings: Settings) -> Counts:
     return counts
 
 
+def _labelled(found: Inspection, settings: Settings, cohort: Cohort) -> Counts:
+    heading = "Fully annotated mm²" if settings.task == "detect" else "Labelled mm²"
+    counts: Counts = {}
+    for sample in cohort.annotated + cohort.test:
+        tissue, labelled = labelled_tissue_mm2(sample.labels.area, found.tissue[sample.row], sample.row.slide)
+        counts[sample.row.name] = {
+            heading: round(float(amounts([sample], settings)[-1]) * (settings.mpp / 1000) ** 2, 3),
+            "% of tissue": round(100 * labelled / tissue) if tissue else 0,
+        }
+    return counts
+
+
 def _sites(cohort: Cohort) -> Counts:
     parts = {
         "Annotated": [sample.row for sample in cohort.annotated],
         "Unannotated": cohort.unannotated,
         "Test": [sample.row for sample in cohort.test],
     }
-    counts: Counts = {}
-    for site in sorted({row.site for rows in parts.values() for row in rows}):
-        here = {part: [row.case for row in rows if row.site == site] for part, rows in parts.items()}
-        counts[site] = {f"{part} cases": len(set(cases)) for part, cases in here.items()}
-        counts[site]["Slides"] = sum(map(len, here.values()))
-    return counts
+    cases: dict[str, dict[str, list[str]]] = defaultdict(lambda: {part: [] for part in parts})
+    for part, rows in parts.items():
+        for row in rows:
+            cases[row.site][part].append(row.case)
+    return {
+        site: {f"{part} cases": len(set(own)) for part, own in here.items()}
+        | {"Slides": sum(map(len, here.values()))}
+        for site, here in sorted(cases.items())
+    }
 
 
 def _as_text(heading: str, counts: Counts) -> str:

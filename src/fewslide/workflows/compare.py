@@ -9,6 +9,7 @@ import numpy as np
 
 from fewslide.errors import InputError, Problems, did_you_mean, located
 from fewslide.evidence.arms import Arm, make_arms
+from fewslide.evidence.budget import matched_budget, rivals_to_match
 from fewslide.evidence.comparison import (
     Trials,
     pseudo_label_rows,
@@ -16,7 +17,7 @@ from fewslide.evidence.comparison import (
     similarity_rows,
     similarity_tests,
 )
-from fewslide.evidence.draws import draw_cohorts
+from fewslide.evidence.draws import cases_to_test, draw_cohorts
 from fewslide.evidence.trials import Trial, run_trial
 from fewslide.files import OutputFolder
 from fewslide.progress import say
@@ -26,7 +27,7 @@ from fewslide.runs.cluster import on_ray
 from fewslide.runs.cohort import Cohort
 from fewslide.runs.stages import each
 from fewslide.study.classes import class_index, require_same_classes
-from fewslide.study.config import all_overrides, load_settings
+from fewslide.study.config import all_overrides, load_settings, overridden, settings_from
 from fewslide.study.labelling import Labelling
 from fewslide.study.study import STUDY, Study
 from fewslide.study.table import Row
@@ -48,6 +49,7 @@ def compare(
     folds: int | None = None,
     labels: str | Path | None = None,
     classes: Sequence[str] = (),
+    equal_time: bool | None = None,
     preset: str | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -58,6 +60,7 @@ def compare(
     The first method is the baseline. Several studies are draws of one cohort, which the repeats take in turn.
     `vary` gives values to settings, or to `annotated`, `unannotated` and `source_site`. `labels` is a study
     with held-back labels of the unannotated slides. `classes` are those that the mean score is over.
+    With `equal_time`, the default but for the paper preset, `supervised` gets the slowest method's budget.
     `ray` is "local" or a cluster's address, on which the trials run side by side.
     """
     paths = [Path(study)] if isinstance(study, str | Path) else list(map(Path, study))
@@ -71,29 +74,43 @@ def compare(
     for source in sources:
         require_same_classes(source.study.settings, first, source.path, paths[0])
     if not folds and not all(source.cohort.test for source in sources):
-        folds = min(FOLDS, *(len({s.row.case for s in source.cohort.annotated}) for source in sources))
+        folds = min(FOLDS, *(len(cases_to_test(source.cohort)) for source in sources))
     counted = [class_index(name, first.classes) for name in classes] or list(range(len(first.classes)))
     # Every arm is resolved before any is trained, so that a mistyped one stops nothing halfway.
-    planned = [
-        (arm, repeat, *sources[repeat % len(sources)].resolve(arm, first.seed + repeat, folds))
+    planned = {
+        (arm, repeat): sources[repeat % len(sources)].resolve(arm, first.seed + repeat, folds)
         for repeat in range(repeats)
         for arm in arms
-    ]
+    }
+    equal_time = first.preset != "paper" if equal_time is None else equal_time
+    rivals = {arm: rivals_to_match(arm, arms) if equal_time else [] for arm in arms}
+    done: dict[tuple[Arm, int], Trial] = {}
 
-    def tried(index: int) -> Trial:
-        arm, repeat, own, cohorts = planned[index]
+    def tried(job: tuple[int, int]) -> Trial:
+        arm, repeat = arms[job[0]], job[1]  # Numbers, since an arm loses its identity in another process.
+        own, cohorts = planned[arm, repeat]
         if ray is None:
             say(f"Repeat {repeat + 1} of {repeats}: {arm.name}")
+
+        def trial_with(changes: Mapping[str, Any]) -> Trial:
+            changed = replace(own, settings=settings_from(overridden(own.settings.model_dump(), changes)))
+            return run_trial(changed, cohorts, sources[repeat % len(sources)].truth, Path(out) / "stages")
+
         with located(arm.name):
-            return run_trial(own, cohorts, sources[repeat % len(sources)].truth, Path(out) / "stages")
+            others = {rival: done[rival, repeat] for rival in rivals[arm]}
+            return trial_with(matched_budget(own.settings, others, trial_with) if others else {})
 
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "compare")
         with on_ray(ray, folder.path, first.device):
-            done = each(tried, range(len(planned)), "Trials")
-        trials = {arm: done[index :: len(arms)] for index, arm in enumerate(arms)}
+            for is_matched in (False, True):  # A matched arm needs the times of its rivals.
+                jobs = [(arms.index(a), repeat) for a, repeat in planned if bool(rivals[a]) == is_matched]
+                for (index, repeat), trial in zip(jobs, each(tried, jobs, "Trials"), strict=True):
+                    done[arms[index], repeat] = trial
+        trials = {arm: [done[arm, repeat] for repeat in range(repeats)] for arm in arms}
         notes = [note for source in sources for note in source.cohort.left_out + source.study.notes]
         results = _results(trials, sources[0].study, counted, notes) | {"repeats": repeats, "folds": folds}
+        results["equal_time"] = [arm.name for arm in arms if rivals[arm]]
         findings = publish(folder, "compare", results, comparison_page(results))
     for source in sources:
         source.cohort.raise_damage(str(findings))
@@ -149,7 +166,8 @@ def _results(trials: Trials, study: Study, counted: Sequence[int], notes: list[s
         notes += [f"{arm.name}: {note}" for run in runs for note in run["notes"]]
         arms.append(
             {"name": arm.name, "method": arm.method, "condition": arm.condition, "pooled": arm.is_pooled}
-            | {"seconds": round(float(np.mean([run["seconds"] for run in runs])), 1)}
+            | {"seconds": round(float(np.mean([trial.seconds for trial in own])), 1)}
+            | {"model_names": [run["name"] for run in runs], "steps": [run["steps"] for run in runs]}
             | {"models": [f"stages/{run['model']}" for run in runs]}
             | {"guards": [run["auto"] for run in runs if "auto" in run]}
             | {"by_case": [trial.by_case for trial in own]}
@@ -158,6 +176,7 @@ def _results(trials: Trials, study: Study, counted: Sequence[int], notes: list[s
         "format": 1,
         "task": settings.task,
         "score": TASKS[settings.task].score,
+        "test": "dunnett_p" if settings.preset == "paper" else "holm_p",
         "classes": settings.classes,
         "counted": [settings.classes[index] for index in counted],
         "arms": arms,

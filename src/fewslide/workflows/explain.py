@@ -10,13 +10,15 @@ from fewslide.errors import InputError
 from fewslide.evidence.mistakes import TILE, Place, notable_places, place_at
 from fewslide.files import OutputFolder
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
-from fewslide.inference.scoring import Judged, judge, main_scores
+from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
+from fewslide.inference.scoring import Judged, judge, labelled_share, main_scores
 from fewslide.metrics.bootstrap import mean_of_defined
-from fewslide.models.bundle import Card, Model, model_folder, read_card
+from fewslide.models.bundle import Card, Model, model_folder, model_name, read_card
 from fewslide.models.device import Device
 from fewslide.report.explaining import Witness, described, explanation_page
-from fewslide.report.html import MEAN_NAMES, counted
+from fewslide.report.html import MEAN_NAMES, counted, coverage
 from fewslide.runs.checks import checked
+from fewslide.runs.leaks import refuse_leaks
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
 from fewslide.study.classes import class_index, require_same_classes
@@ -38,6 +40,7 @@ def explain(
     class_name: str | None = None,
     errors: int = 12,
     slide_mpp: float | None = None,
+    force_mpp: float | None = None,
     device: str = "auto",
 ) -> Findings:
     """Show with Grad-CAM where a model looked, and write explain.html and explain.json.
@@ -59,29 +62,35 @@ def explain(
         notes: list[str] = []
         truth: dict[Row, Labels] = {}
         if at is None:
-            judged = _on_study(predictors, source, notes)
+            judged = _on_study(folders, predictors, source, notes)
             places, headline = notable_places(judged[0], card, errors, only), _headline(judged, card)
             truth = {item.sample.row: item.sample.labels for item in judged[0]}
             predicted = [{item.sample.row: item.predicted for item in own} for own in judged]
         else:
-            place, predicted = _on_slide(
-                predictors, Slide.open(source, slide_mpp, "with --slide-mpp"), at, only
-            )
+            slide = open_for_model(source, learnt_mpp(folders[0]), slide_mpp, force_mpp, allow_coarse=True)
+            notes += filter(None, [coarseness(slide, learnt_mpp(folders[0]))])
+            place, predicted = _on_slide(predictors, slide, at, only)
             places, headline = [place], f"Where the model looked for {card.classes[place.explained]}."
         # Loaded afresh, since a network that has predicted may hold tensors that allow no gradients.
         witnesses = [
-            Witness(str(path), Model.load(path), own) for path, own in zip(folders, predicted, strict=True)
+            Witness(f"{path} ({model_name(path)})", Model.load(path), own)
+            for path, own in zip(folders, predicted, strict=True)
         ]
         results = {"format": 1, "places": [described(place, card) for place in places], "notes": notes}
+        results["models"] = list(map(model_name, folders))
         return publish(
             folder, "explain", results, explanation_page(headline, places, truth, witnesses, chosen, notes)
         )
 
 
-def _on_study(predictors: Sequence[Predictor], path: Path, notes: list[str]) -> list[list[Judged]]:
+def _on_study(
+    models: Sequence[Path], predictors: Sequence[Predictor], path: Path, notes: list[str]
+) -> list[list[Judged]]:
     study, cohort = checked(path, to_train=False)
     require_same_classes(study.settings, predictors[0].card, path, "the model")
     notes += [*cohort.left_out, *study.notes]
+    for model in models:
+        notes += refuse_leaks(model, [sample.row for sample in cohort.test])
     if not cohort.test:
         notes.append(
             "There is no annotated test slide. These are train rows, which the model may have learnt."
@@ -99,7 +108,7 @@ def _headline(judged: Sequence[Sequence[Judged]], card: Card) -> str:
     cases = counted(len({item.sample.row.case for item in judged[0]}), "case")
     text = (
         f"On {cases}, {MEAN_NAMES[task.score]} is {first}{f' for A and {second[0]} for B' if second else ''}."
-    )
+    ) + coverage(labelled_share(judged[0]))
     matrix = np.array(task.details(task.pool([item.tally for item in judged[0]]), card)["confusion"])
     np.fill_diagonal(matrix, 0)
     if not matrix.any():

@@ -10,6 +10,7 @@ from fewslide.report.html import Page
 from fewslide.runs.checks import checked
 from fewslide.runs.cohort import Cohort
 from fewslide.study.study import Study
+from fewslide.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Findings:
 
 def study_for(out: Path, path: Path, overrides: Mapping[str, Any]) -> tuple[Study, Cohort]:
     """Where `out` is a training run, its settings hold, so that its stages are used again."""
-    kept = recall(out).get("settings", {}) if "preset" not in overrides else {}
+    kept = recall(out).get("settings", {})
+    if overrides.get("preset", kept.get("preset")) != kept.get("preset"):
+        kept = {}
     # An alias is the user's own text, in which a dot separates nothing.
     return checked(
         path, {key: value for key, value in kept.items() if not key.startswith("aliases.")} | {**overrides}
@@ -39,11 +42,12 @@ def reserve(folder: OutputFolder, name: str) -> None:
 
 def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page) -> Findings:
     """The page goes first and comes last, so that it never stands beside the figures of other results."""
+    results = results | {"fewslide": VERSION}
     figures = {f"{name}/{stem}.svg": svg for stem, svg in page.figures.items()}
     tables = {f"{name}/{stem}.csv": rows for stem, rows in page.tables.items() if rows}
     folder.require_free([*figures, *tables])
     folder.remove([f"{name}.html", *folder.memory.get(name, [])])
-    folder.memory[name] = [*figures, *tables]
+    folder.remember(name, value=[*figures, *tables])
     for file, svg in figures.items():
         with folder.writing(file) as path:
             path.write_bytes(svg)

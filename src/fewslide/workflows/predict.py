@@ -6,17 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fewslide.errors import InputError, Problems
-from fewslide.files import OutputFolder, digest, file_digest, write_csv
-from fewslide.models.bundle import CARD, WEIGHTS, model_folder
+from fewslide.errors import InputError, Problems, listed
+from fewslide.files import OutputFolder
+from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
+from fewslide.models.bundle import model_folder, model_name
 from fewslide.progress import say, track
 from fewslide.runs.cluster import on_ray, spread
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.finding import SLIDE_SUFFIXES
-from fewslide.study.sorting import GEOJSON, OUTPUTS, folded, slides_and_masks
+from fewslide.study.sorting import slides_and_masks
+from fewslide.version import VERSION
+from fewslide.workflows.prediction_folder import PredictionFolder
 from fewslide.workflows.slide_writer import SlideWriter
 
-SUMMARY = "summary.csv"
 SCRATCH = ".partial-results"
 
 
@@ -26,14 +28,17 @@ def predict(
     out: str | Path,
     *,
     slide_mpp: float | None = None,
+    force_mpp: float | None = None,
+    allow_coarse: bool = False,
     confidence: float | None = None,
     device: str = "auto",
     ray: str | None = None,
 ) -> list[dict[str, Any]]:
     """Predict on slides or folders of slides, and return their rows of `out`/summary.csv.
 
-    `slide_mpp` overrides the files' own resolution, and `confidence` a detector's threshold.
-    `ray` is "local" or a cluster's address, on which the slides are predicted side by side.
+    `slide_mpp` is the resolution of slides that state none, and `force_mpp` overrides those that do.
+    Slides much coarser than the model are refused without `allow_coarse`. `confidence` overrides a detector's
+    threshold. `ray` is "local" or a cluster's address, on which the slides are predicted side by side.
     If some slides fail, in whole or in part, the rest are finished before an InputError lists the failures.
     """
     paths = _slide_files([slides] if isinstance(slides, str | Path) else slides)
@@ -42,47 +47,42 @@ def predict(
     card = writer.predictor.card  # A damaged model is refused once, and not for each slide.
     if confidence is not None and (card.task != "detect" or not 0 < confidence <= 1):
         raise InputError("The confidence applies to detectors only, and must be above 0 and at most 1.")
-    recipe = [*(file_digest(source / name) for name in (CARD, WEIGHTS)), confidence, slide_mpp]
-    problems, rows = Problems(), []
+    threshold = {"threshold": confidence or card.confidence} if card.task == "detect" else {}
+    maker = {"model": model_name(source), **threshold, "fewslide": VERSION}
+    problems, usual_mpp, opened = Problems(), learnt_mpp(source), dict[str, SalvagedSlide]()
+
     with OutputFolder(Path(out)) as folder, _scratch(scratch):
-        folder.require_free([SUMMARY])
-        done = folder.memory.setdefault("slides", {})
-        # What an interrupted command had finished, which the same command again need not redo.
-        finished = folder.memory.setdefault("interrupted", {})
-        named = _named(paths, slide_mpp, folder, problems)
-        jobs = {stem: digest([recipe, slide.key, slide.path.stat().st_mtime_ns]) for stem, slide in named}
-        due = {
-            stem: slide
-            for stem, slide in named
-            if finished.get(stem) != jobs[stem] or not (folder.path / (stem + GEOJSON)).exists()
-        }
+        results = PredictionFolder(folder, maker)
+        for path in track(paths, "Opening slides", quiet=True):
+            with problems.catching(path):
+                try:
+                    slide = open_for_model(path, usual_mpp, slide_mpp, force_mpp, allow_coarse)
+                except InputError:
+                    results.clear_if_replaced(path)
+                    raise
+                opened.setdefault(results.claim(slide), slide)
+        try:
+            due = results.clear_outdated(opened)
+        except InputError as error:  # A slide that failed to open may be why its results are left over.
+            raise InputError(listed([str(error), *problems.found])) from error
         with on_ray(ray if due else None, folder.path, device):
-            for stem, found in zip(
-                track(list(due), "Predicting"), spread(writer, list(due.items())), strict=True
-            ):
-                slide = due[stem]
-                finished.pop(stem, None)
+            outcomes = spread(writer, list(due.items()))
+            for (stem, slide), outcome in zip(track(list(due.items()), "Predicting"), outcomes, strict=True):
                 with problems.catching(slide.path):
-                    if isinstance(found, InputError):
-                        raise found
-                    _publish(folder, stem, scratch)
+                    if isinstance(outcome, InputError):
+                        raise outcome
+                    if note := coarseness(slide, usual_mpp):
+                        say(f"Note: {note}")
                     start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
-                    end = {"mpp from": "file" if slide_mpp is None else "option"}
-                    done[stem] = {"key": slide.key, "path": str(slide.path.absolute())}
-                    done[stem]["rows"], finished[stem] = [start | row | end for row in found], jobs[stem]
-                    folder.save_ledger()
-        for stem, slide in named:
-            if finished.get(stem) == jobs[stem]:
-                rows += done[stem]["rows"]
-                with problems.catching(slide.path):
-                    _report_unreadable(done[stem]["rows"][0])
-        if done:
-            with folder.writing(SUMMARY) as summary:
-                write_csv(summary, [row for entry in done.values() for row in entry["rows"]])
-        finished.clear()
-        folder.save_ledger()
+                    end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": note}
+                    results.add(stem, scratch, [start | row | end for row in outcome])
+        results.write_summary()
+    for stem, slide in opened.items():
+        with problems.catching(slide.path):
+            for row in results.rows(stem)[:1]:
+                _report_unreadable(row)
     problems.raise_any()
-    return rows
+    return [row for stem in opened for row in results.rows(stem)]
 
 
 @contextmanager
@@ -97,39 +97,20 @@ def _scratch(path: Path) -> Iterator[None]:
 
 
 def _slide_files(given: Iterable[str | Path]) -> list[Path]:
+    """The slides among and below the given paths. What else looks like a slide is named in a note."""
     paths = []
     for path in map(Path, given):
-        inside, masks = slides_and_masks(path, []) if path.is_dir() else ([path], [])
-        if not inside:
-            raise InputError(f"{path} holds no slides ({', '.join(SLIDE_SUFFIXES)}).")
+        notes: list[str] = []
+        inside, masks = slides_and_masks(path, notes) if path.is_dir() else ([path], [])
         if masks:
-            say(f"Note: {len(masks)} pictures, such as {masks[0]}, are masks and were passed over.")
+            names = ", ".join(mask.relative_to(path).as_posix() for mask in masks)
+            notes.append(f"{len(masks)} pictures are masks, and were passed over: {names}")
+        if not inside:
+            raise InputError("\n".join([f"{path} holds no slides ({', '.join(SLIDE_SUFFIXES)}).", *notes]))
+        for note in notes:
+            say(f"Note: {note}")
         paths += inside
     return list(dict.fromkeys(paths))
-
-
-def _named(
-    paths: list[Path], mpp: float | None, folder: OutputFolder, problems: Problems
-) -> list[tuple[str, SalvagedSlide]]:
-    """Each slide under its file's stem, with a hash added if another slide's results have that name."""
-    owners, named = {folded(stem): entry["key"] for stem, entry in folder.memory["slides"].items()}, []
-    for path in track(paths, "Opening slides", quiet=True):
-        with problems.catching(path):
-            slide = SalvagedSlide.open(path, mpp, "with --slide-mpp")
-            is_taken = owners.setdefault(folded(path.stem), slide.key) != slide.key
-            stem = f"{path.stem}-{slide.key[:8]}" if is_taken else path.stem
-            folder.require_free(stem + suffix for suffix in OUTPUTS)
-            named.append((stem, slide))
-    return named
-
-
-def _publish(folder: OutputFolder, stem: str, written: Path) -> None:
-    """The GeoJSON goes first and comes last, so that a slide that has one has all its results."""
-    folder.remove([stem + suffix for suffix in OUTPUTS])
-    for name in (stem + suffix for suffix in reversed(OUTPUTS)):
-        if (written / name).exists():
-            with folder.writing(name) as path:
-                (written / name).replace(path)
 
 
 def _report_unreadable(row: dict[str, Any]) -> None:

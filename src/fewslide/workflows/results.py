@@ -10,6 +10,7 @@ from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import Judged, judge, summarise
 from fewslide.report.page import headline, render
 from fewslide.runs.cohort import Cohort
+from fewslide.version import VERSION
 
 METRICS, REPORT = "metrics.json", "report.html"
 
@@ -42,6 +43,7 @@ def score_and_report(
     judged = {"validation": validation, "test": judge(predictor, cohort.test, "Scoring test slides")}
     metrics: dict[str, Any] = {
         "format": 1,
+        "fewslide": VERSION,
         "task": card.task,
         "score": predictor.task.score,
         "classes": card.classes,

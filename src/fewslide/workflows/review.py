@@ -57,10 +57,11 @@ def review(
         name = digest(
             [[item.crop.key, item.facts, item.translation and item.translation[0].key] for item in items]
         )
-        if folder.memory.setdefault("review_name", name) != name:
+        if folder.memory.get("review_name", name) != name:
             raise InputError(
                 f"{out} holds another review, whose key raters' files need. Choose another folder."
             )
+        folder.remember("review_name", value=name)
         key = {"format": 1, "review": name, "of": of, "classes": loaded.settings.classes}
         key["items"] = list(map(_unblinded, items))
         page = review_page(name, of, items, run.card, loaded.settings.style.tile)

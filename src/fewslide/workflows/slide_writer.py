@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from fewslide.annotations.qupath import write_geojson
-from fewslide.errors import InputError
+from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable
 from fewslide.models.bundle import Model
@@ -17,7 +17,6 @@ from fewslide.models.device import Device
 from fewslide.progress import say
 from fewslide.report.pictures import OVERLAY_SIDE, gallery, overlay
 from fewslide.slides.damage import SalvagedSlide
-from fewslide.slides.tissue import find_tissue
 from fewslide.slides.writers import write_mask
 from fewslide.study.sorting import GALLERY, GEOJSON, MASK, OVERLAY
 
@@ -40,13 +39,14 @@ class SlideWriter:
     def __call__(self, named: tuple[str, SalvagedSlide]) -> list[dict[str, Any]] | InputError:
         """The slide's rows of the summary, or why it failed, which must not stop the other slides."""
         try:
-            return self._write(*named)
+            with explaining_lack_of_memory():
+                return self._write(*named)
         except InputError as error:
-            return error
+            return InputError(str(error))  # Without the traceback, which holds on to the slide's pixels.
 
     def _write(self, stem: str, slide: SalvagedSlide) -> list[dict[str, Any]]:
         card, task = self.predictor.card, self.predictor.task
-        view, tissue = slide.at(card.mpp), find_tissue(slide, card.tissue)
+        view, tissue = slide.at(card.mpp), task.tissue(slide, card)
         if not tissue.pixels.any():
             say(f"Note: no tissue was found on {slide.path.name}.")
         predicted = self.predictor.predict(slide, tissue, self.confidence)

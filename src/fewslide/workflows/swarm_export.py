@@ -7,7 +7,7 @@ from pathlib import Path
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder, create, recall
 from fewslide.methods.auto.experts import fit_experts
-from fewslide.models.bundle import Model
+from fewslide.models.bundle import CARD, Model
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.runs.checks import checked
 from fewslide.runs.cohort import amounts
@@ -24,17 +24,18 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
     """
     source, out = Path(source), Path(out)
     memory = recall(source) if source.is_dir() else {}
+    is_run = "settings" in memory and (source / "model" / CARD).exists()
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give the name of a file, such as north.swarm.")
-    if "model" in memory and not ("study" in memory and (source / memory["study"]).exists()):
+    if is_run and not ("study" in memory and (source / memory["study"]).exists()):
         raise InputError(
             f"The study of {source} has moved. Run `fewslide train` on it again, which is quick."
         )
-    study, cohort = study_for(source, source / memory["study"], {}) if "model" in memory else checked(source)
+    study, cohort = study_for(source, source / memory["study"], {}) if is_run else checked(source)
     if study.settings.task != "segment" or not cohort.annotated:
         raise InputError("A swarm needs a study whose task is to segment, with annotated cases of its own.")
     with ExitStack() as stack:
-        work = source if "model" in memory else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        work = source if is_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(OutputFolder(work))
         run = Run(study, cohort, Stages(work / "stages"))
         encoder, settings = run.frozen_encoder, run.settings

@@ -12,12 +12,13 @@ from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import judge
 from fewslide.methods import apply_method
-from fewslide.models.bundle import CARD, WEIGHTS
+from fewslide.models.bundle import CARD, WEIGHTS, model_name
 from fewslide.progress import say
 from fewslide.runs.checks import checked
 from fewslide.runs.cluster import on_ray
 from fewslide.runs.cohort import Cohort, despite_damage
 from fewslide.runs.estimate import in_words
+from fewslide.runs.leaks import training_record
 from fewslide.runs.run import Run
 from fewslide.runs.stages import Stages
 from fewslide.study.config import all_overrides, flattened
@@ -27,6 +28,7 @@ from fewslide.study.table import Row
 from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
 PLAN = "plan.json"
+EARLIER = "earlier-models"
 _MODEL = f"model/{WEIGHTS}", f"model/{CARD}"
 
 
@@ -54,7 +56,7 @@ def train(
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
         _refuse_other_settings(folder, loaded)
-        folder.memory["study"] = _seen_from(folder.path, Path(study))
+        folder.remember("study", value=_seen_from(folder.path, Path(study)))
         with on_ray(ray, folder.path, loaded.settings.device, replicas):
             metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
@@ -72,13 +74,15 @@ def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Coh
     run = Run(study, cohort, Stages(folder.path / "stages"))
     _publish_plan(folder, run)
     fitted = apply_method(run)
-    _publish_model(folder, fitted.stage.folder, [sample.row for sample in cohort.annotated])
+    name = model_name(fitted.stage.folder)
+    notes = [*notes, *_keep_earlier_model(folder, name)]
+    _publish_model(folder, fitted.stage.folder, name, list(run.seen))
     if study.settings.task == "detect" and not run.validation:
         study.notes.append("No case could be held out, so the confidence threshold is not tuned.")
-    facts = run.findings | study.settings.model_dump(include={"preset", "seed"})
+    facts = {"model": name} | run.findings | study.settings.model_dump(include={"preset", "seed"})
     facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
     facts["notes"] = [*notes, *study.notes]
-    histories = {name: model.history() for name, model in run.fitted.items()}
+    histories = {title: model.history() for title, model in run.fitted.items()}
     unbiased = Predictor((run.validated or fitted).load(), run.device)
     validation = judge(unbiased, run.validation, "Scoring validation slides")
     return score_and_report(
@@ -86,26 +90,39 @@ def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Coh
     )
 
 
-def _publish_model(folder: OutputFolder, stage: Path, trained_on: Sequence[Row]) -> None:
-    """An earlier model goes first and the card comes last, so that no kill leaves a mix of two models."""
-    if folder.memory.get("model") != stage.name:
-        folder.remove([REPORT, METRICS, *reversed(_MODEL)])
-    folder.memory |= {
-        "model": stage.name,
-        "trained_on": [row.slide.key for row in trained_on],
-        "trained_cases": [[row.site, row.case] for row in trained_on],
-    }
-    for name in _MODEL:
-        with folder.writing(name) as path:
-            shutil.copyfile(stage / Path(name).name, path)
+def _keep_earlier_model(folder: OutputFolder, new_name: str) -> list[str]:
+    """Move the run's model and its report aside if another is to replace them. Return a note that says so."""
+    current = folder.path / "model"
+    if not (current / CARD).exists() or (name := model_name(current)) == new_name:
+        return []
+    if "trained_on" in folder.memory:  # A run of 0.2.0 kept the record of its one model here.
+        record = {key: folder.memory[key] for key in ("trained_on", "trained_cases") if key in folder.memory}
+        folder.remember("models", name, value=record)
+        folder.remember("trained_on", value=None)
+    for file in (*_MODEL, METRICS, REPORT):
+        if (folder.path / file).exists():
+            with folder.writing(f"{EARLIER}/{name}/{file}") as path:
+                shutil.copyfile(folder.path / file, path)
+    # The card goes first, and comes last, so that no kill leaves a mix of two models.
+    folder.remove([*reversed(_MODEL), REPORT, METRICS])
+    note = f"This model replaces {name}, which is kept with its report in {EARLIER}/{name}."
+    say(f"Note: {note}")
+    return [note]
+
+
+def _publish_model(folder: OutputFolder, stage: Path, name: str, taught_by: Sequence[Row]) -> None:
+    if not (folder.path / "model" / CARD).exists():
+        folder.remove([REPORT, METRICS])
+    folder.remember("models", name, value=training_record(taught_by))
+    for file in _MODEL:
+        with folder.writing(file) as path:
+            shutil.copyfile(stage / Path(file).name, path)
 
 
 def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
     """A finished model is never replaced by that of another experiment. Its labels may have changed."""
     now = flattened(study.settings.model_dump(mode="json", exclude=PLACES))
     before = folder.memory.get("settings", {})
-    if before.get("method", "").startswith("gan") or before.get("style.augment"):
-        before = {"style.shared": False} | before  # Release 0.1.0 had no such setting, and no other way.
     changed = [
         f"{key} was {before[key]!r} and is now {now[key]!r}"
         for key in now
@@ -116,7 +133,7 @@ def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
             f"{folder.path} holds a model trained with other settings: {'; '.join(changed)}. "
             "Choose another output folder."
         )
-    folder.memory["settings"] = now
+    folder.remember("settings", value=now)
 
 
 def _counts(run: Run) -> dict[str, int]:

@@ -69,10 +69,10 @@ class Swarm(nn.Module):
         return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
 
 
-def consult(swarms: Sequence[Swarm], vectors: Tensor, focus: int) -> Tensor:
+def consult(swarms: Sequence[Swarm], vectors: Tensor, focuses: Sequence[int]) -> Tensor:
     """Each swarm counts by its size. Cosines do not compare across swarms: each has its own centre."""
     with torch.autocast(vectors.device.type, enabled=False):
-        shares = torch.stack([swarm(vectors, focus) for swarm in swarms])
+        shares = torch.stack([swarm(vectors, focus) for swarm, focus in zip(swarms, focuses, strict=True)])
         sizes = vectors.new_tensor([len(swarm.slopes) for swarm in swarms])
         return vote(shares, torch.stack([swarm.known for swarm in swarms]), sizes / sizes.sum())
 

@@ -28,7 +28,9 @@ def invite(run: Run, features: Callable[[], PatchFeatures]) -> tuple[Guest, ...]
     for swarm in sorted(run.swarms, key=lambda swarm: (-swarm.header.annotated_mm2, swarm.key)):
         swarm.require_fit(run.settings, run.frozen_encoder)
         stage = run.stages.run("guest", {"file": swarm.key}, partial(_unpack, swarm, features))
-        experts = Experts(stage, swarm.header.encoder, features, run.settings.expert_indices[0])
+        experts = Experts(
+            stage, swarm.header.encoder, features, run.settings.class_index(swarm.header.tumour_class)
+        )
         guests.append(Guest(Fitted(stage), experts))
     return tuple(guests)
 

@@ -27,6 +27,7 @@ def auto(run: Run) -> Fitted:
     features = Frozen(PatchFeatures, encoder, run.settings.device)
     guests, experts_of = invite(run, features), partial(fit_experts, run, encoder, features)
     pool, everyone = choose_pool(run), run.annotated + run.validation
+    run.seen |= dict.fromkeys(pool)
     guard, rows = Guard(run, pool), list(pool)
 
     tuned = supervised(run) if run.annotated else _borrowed(guests, pool)

@@ -78,7 +78,8 @@ class _BlendedSegmenter(Network):
         super().__init__()
         guests = [guest for guest in blend.guests if guest.generalist != blend.tuned]
         experts = [own for own in (blend.experts, *(guest.experts for guest in blend.guests)) if own]
-        self._blend, self._focus, self._swarms = blend, experts[0].focus, [own.load() for own in experts]
+        self._blend, self._swarms = blend, [own.load() for own in experts]
+        self._focuses = [own.focus for own in experts]
         self.swarms = nn.ModuleList(self._swarms)
         self._networks = [tuned, *(guest.generalist.load().network for guest in guests)]
         self.networks = nn.ModuleList(self._networks)
@@ -106,7 +107,7 @@ class _BlendedSegmenter(Network):
     def _mixed(self, image: Tensor, shares: Tensor) -> Tensor:
         if self._blend.expert_share:
             grid = self.features(image)
-            coarse = consult(self._swarms, grid.flatten(1).T, self._focus).T.unflatten(1, grid.shape[1:])
+            coarse = consult(self._swarms, grid.flatten(1).T, self._focuses).T.unflatten(1, grid.shape[1:])
             by_experts = functional.interpolate(coarse[None], shares.shape[1:], mode="bilinear")[0]
             shares = shares.lerp(by_experts, self._blend.expert_share).clamp(min=0)
         return functional.normalize(shares.pow(SHARPEN), p=1, dim=0)

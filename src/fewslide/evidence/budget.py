@@ -1,0 +1,35 @@
+"""Giving a comparison's supervised baseline the time and the annotated cases that its rivals had."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from fewslide.evidence.arms import POOLED, Arm
+from fewslide.evidence.trials import Trial
+from fewslide.study.settings import Settings
+
+
+def rivals_to_match(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
+    """The arms whose budget `arm` gets. Only a plain `supervised` or `pooled`, with no settings, gets any."""
+    if arm.method not in ("supervised", POOLED):
+        return []
+    alike = [other for other in arms if other.condition == arm.condition]
+    return [other for other in alike if other.overrides["method"] != "supervised"]
+
+
+def matched_budget(
+    settings: Settings, rivals: Mapping[Arm, Trial], trial_with: Callable[[Mapping[str, Any]], Trial]
+) -> dict[str, Any]:
+    """The changes to `settings` with which supervised training takes as long as the slowest rival did.
+
+    The time of a step is measured on a training of the usual length.
+    """
+    changes: dict[str, Any] = {}
+    learns_from_all = any(arm.overrides["method"] == "auto" for arm in rivals)
+    if learns_from_all and not settings.training.chooses_checkpoint:
+        changes["validation_share"] = 0.0
+    usual = trial_with(changes)
+    factor = max(max(trial.seconds for trial in rivals.values()) / usual.seconds, 1)
+    if usual.runs[0]["steps"] is None:
+        return changes | {"training.epochs": round(settings.training.epochs * factor)}
+    return changes | {"training.steps": round(fmean(run["steps"] for run in usual.runs) * factor)}

@@ -1,0 +1,61 @@
+"""What a saved model records about the slides that taught it. It holds no name, case or path."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from fewslide.errors import InputError, located
+from fewslide.files import read_json, write_json
+from fewslide.models.bundle import CARD
+from fewslide.progress import track
+from fewslide.slides.duplicates import fingerprints, unit_length
+from fewslide.slides.slide import Slide
+from fewslide.version import VERSION
+
+_KEY = "provenance"
+"""In model.json. It is no field of the card, so it stays out of swarm files and ONNX exports."""
+
+
+class Provenance(BaseModel):
+    fewslide: str
+    slide_keys: list[str]
+    """A hash of each slide's file."""
+    fingerprints: list[str]
+    """Of each slide's pixels, in base64."""
+    median_slide_mpp: float
+    has_swarms: bool = False
+    """Whether other hospitals' swarms taught it too. Their slides are not known."""
+
+    @classmethod
+    def of(cls, slides: Sequence[Slide], has_swarms: bool) -> "Provenance":
+        found = sorted(
+            (slide.key, fingerprints(slide)[0].tobytes())
+            for slide in track(slides, "Fingerprinting slides", quiet=True)
+        )
+        return cls(
+            fewslide=VERSION,
+            slide_keys=[key for key, _ in found],
+            fingerprints=[base64.b64encode(fingerprint).decode() for _, fingerprint in found],
+            median_slide_mpp=float(f"{np.median([slide.mpp for slide in slides]):.3g}"),
+            has_swarms=has_swarms,
+        )
+
+    @classmethod
+    def read(cls, model: Path) -> "Provenance | None":
+        """None for a model of release 0.2.0 or earlier."""
+        with located(model / CARD):
+            stored = read_json(model / CARD).get(_KEY)
+            try:
+                return cls.model_validate(stored) if stored else None
+            except ValidationError as error:
+                raise InputError("its provenance is damaged. Copy the whole folder again.") from error
+
+    def add_to(self, model: Path) -> None:
+        write_json(model / CARD, read_json(model / CARD) | {_KEY: self.model_dump()})
+
+    def vectors(self) -> np.ndarray:
+        """The fingerprints, as `same_scans` takes them."""
+        return unit_length(np.frombuffer(b"".join(map(base64.b64decode, self.fingerprints)), np.int8))

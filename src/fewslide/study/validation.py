@@ -1,0 +1,24 @@
+"""Which annotated cases are held out to validate."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+
+def choose_validation(
+    counts: Mapping[str, np.ndarray], share: float, seed: int, unfit: Collection[str] = ()
+) -> list[str]:
+    """Draw cases to hold out, given the amount of each class in each annotated case.
+
+    A case is passed over if it is `unfit`, or if training would be left with under half of some class.
+    """
+    cases = sorted(counts)
+    wanted = min(max(round(len(cases) * share), 1) if share else 0, len(cases) - 1)
+    total = np.sum([counts[case] for case in cases], axis=0)
+    left, chosen = total, list[str]()
+    for index in np.random.default_rng(seed).permutation(len(cases)):
+        remaining = left - counts[cases[index]]
+        if len(chosen) < wanted and cases[index] not in unfit and (remaining >= total / 2).all():
+            left = remaining
+            chosen.append(cases[index])
+    return sorted(chosen)
