@@ -49,7 +49,7 @@ def test_too_few_values_or_no_spread_give_no_p_value():
 def trial(by_case):
     """Of a score that is the mean over the cases."""
     drawn = resamples(len(by_case)) @ by_case / len(by_case)
-    group = Group(list(map(str, range(len(by_case)))), by_case.mean(keepdims=True), drawn[:, None])
+    group = Group(list(map(str, range(len(by_case)))), by_case.mean(keepdims=True), drawn[:, None], 1)
     return Trial({ALL: group}, {}, [], None)
 
 
@@ -82,7 +82,7 @@ def test_the_gain_has_a_paired_interval_over_cases():
     ],
 )
 def test_the_headline_says_who_won_and_how_surely(gains, repeats, start, end):
-    text = headline(compared(gains, repeats)[0], "Dice")
+    text = headline(compared(gains, repeats)[0], "Dice", "holm_p")
     assert text.startswith(start) and text.endswith(end) and "worst" not in text
     assert ("p <" in text or "p =" in text) == (repeats > 2)
 

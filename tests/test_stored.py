@@ -9,6 +9,7 @@ import pytest
 from helpers import table_of
 
 import fewslide
+from fewslide.models.bundle import model_name
 
 RELEASES = sorted(path for path in (Path(__file__).parent / "stored").iterdir() if path.is_dir())
 
@@ -25,13 +26,18 @@ def test_a_model_predicts_what_it_did(stored):
         assert now[column] == pytest.approx(float(then[column]), rel=0.02)
 
 
-def test_a_run_resumes_with_no_stage_redone(stored):
-    stages, then = set(stored.glob("run/stages/*")), json.loads((stored / "run/metrics.json").read_text())
-    weights = (stored / "run/model/weights.safetensors").read_bytes()
+def test_a_run_trains_again_and_keeps_its_model(stored):
+    then, name = json.loads((stored / "run/metrics.json").read_text()), model_name(stored / "run/model")
     result = fewslide.train(stored / "study.toml", stored / "run")
-    assert set(stored.glob("run/stages/*")) == stages
-    assert (result.model / "weights.safetensors").read_bytes() == weights
-    assert result.metrics["test"]["mean"] == pytest.approx(then["test"]["mean"], abs=0.01)
+    assert model_name(stored / "run/earlier-models" / name / "model") == name
+    assert result.metrics["test"]["mean"] == pytest.approx(then["test"]["mean"], abs=0.03)
+
+
+def test_a_model_in_its_run_refuses_its_training_slides(stored):
+    with table_of(stored) as rows:
+        rows[0]["split"] = "test"
+    with pytest.raises(fewslide.InputError, match=r"trained or validated on 0\.png"):
+        fewslide.evaluate(stored / "run/model", stored / "study.toml", stored / "scores")
 
 
 def test_a_run_still_exports_its_swarm(stored):

@@ -30,8 +30,8 @@ def fingerprints(slide: Slide) -> np.ndarray:
     """(8, LENGTH) int8: the slide's fingerprint, and then those of its seven flipped and turned copies."""
     picture, scale = glance(slide, 4 * SIDE)
     grey = Image.fromarray(picture).convert("F")
-    extent = np.minimum(np.divide(slide.size, scale), grey.size).tolist()
-    small = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.HAMMING, (0, 0, *extent)))
+    width, height = np.minimum(np.divide(slide.size, scale), grey.size).tolist()
+    small = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.HAMMING, (0, 0, width, height)))
     detail = cv2.GaussianBlur(small, (0, 0), 0.8) - cv2.GaussianBlur(small, (0, 0), 2)
     detail = detail.clip(-FULL_CONTRAST, FULL_CONTRAST).round(1)
     poses = np.array([np.rot90(side, turns).ravel() for side in (detail, detail.T) for turns in range(4)])
@@ -72,11 +72,11 @@ def copies(slides: Sequence[Slide], others: Sequence[Slide]) -> Iterator[tuple[S
         same_shape = np.abs(sides[:, 1] / sides[:, 0] * short / long - 1) <= rounding
         if slide in position:
             same_shape[position[slide]] = False
-        for index in np.flatnonzero(same_shape & ~is_read):
+        for index in np.flatnonzero(same_shape & ~is_read).tolist():
             is_read[index] = True
             with suppress(DamagedSlideError):
                 known[index] = unit_length(fingerprints(others[index])[0])
         if same_shape.any():
             with suppress(DamagedSlideError):
                 matches = np.flatnonzero(same_shape & same_scans(slide, known))
-                yield from ((slide, others[index]) for index in matches)
+                yield from ((slide, others[index]) for index in matches.tolist())

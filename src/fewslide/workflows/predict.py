@@ -62,7 +62,7 @@ def predict(
                     raise
                 opened.setdefault(results.claim(slide), slide)
         try:
-            due = results.clear_outdated(opened)
+            due = {stem: opened[stem] for stem in results.clear_outdated(opened)}
         except InputError as error:  # A slide that failed to open may be why its results are left over.
             raise InputError(listed([str(error), *problems.found])) from error
         with on_ray(ray if due else None, folder.path, device):

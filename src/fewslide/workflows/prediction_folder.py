@@ -1,7 +1,7 @@
 """The folder that `predict` fills: the results of one model at one threshold, with a row for each slide."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,10 @@ class PredictionFolder:
         self._claimed.setdefault(stem, _identity(slide))
         return stem
 
-    def clear_outdated(self, slides: Mapping[str, Slide]) -> dict[str, Slide]:
-        """Delete the results that those of `slides` will contradict, and return the slides to predict."""
+    def clear_outdated(self, stems: Collection[str]) -> list[str]:
+        """Delete the results that the claimed `stems` will contradict, and return those still to predict."""
         others = [
-            s for s, entry in self._entries.items() if s not in slides and entry.get("maker") != self._maker
+            s for s, entry in self._entries.items() if s not in stems and entry.get("maker") != self._maker
         ]
         if others:
             names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
@@ -61,8 +61,8 @@ class PredictionFolder:
                 f"slides that would not be predicted again: {names}. Choose another output folder, give "
                 "those slides too, or delete their files."
             )
-        due = {stem: slide for stem, slide in slides.items() if not self._is_done(stem)}
-        for stem in due.keys() & self._entries.keys():
+        due = [stem for stem in stems if not self._is_done(stem)]
+        for stem in self._entries.keys() & due:
             self._delete(stem)
         return due
 
