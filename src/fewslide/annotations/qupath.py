@@ -1,18 +1,22 @@
-"""QuPath's GeoJSON, in every dialect since version 0.2."""
+"""Reading QuPath's GeoJSON, in every dialect since version 0.2."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import shapely
 
+from fewslide.annotations.checksum import are_unchanged
+from fewslide.annotations.geojson_writer import feature, predicted_feature, write_geojson
 from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP
+from fewslide.annotations.predictions import BOX, CHANGED, CHECKSUM
 from fewslide.annotations.shapes import MALFORMED, Drawing, Shape
 from fewslide.errors import InputError
 from fewslide.slides.writers import PREDICTION_MARK
+
+__all__ = ["feature", "parse_geojson", "predicted_feature", "with_geometry", "write_geojson"]
 
 _MADE_BY_PROGRAM = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
 
@@ -52,7 +56,21 @@ def parse_geojson(document: Any) -> Drawing:
                 f"shape {len(drawing.shapes) + 1} is not GeoJSON as QuPath writes it ({error}). "
                 "Export the annotations again with File > Export objects as GeoJSON."
             ) from error
+    _mark_changed(drawing)
     return drawing
+
+
+def _mark_changed(drawing: Drawing) -> None:
+    """Mark the predictions that no longer fit their checksum, before anything else moves or renames them."""
+    if checked := {index: shape for index, shape in enumerate(drawing.shapes) if CHECKSUM in shape.marks}:
+        shapes = checked.values()
+        unchanged = are_unchanged(
+            np.array([shape.geometry for shape in shapes]),
+            [shape.name for shape in shapes],
+            np.array([shape.marks[CHECKSUM] for shape in shapes]),
+        )
+        for index, shape in compress(checked.items(), ~unchanged):
+            drawing.shapes[index] = shape._replace(marks={**shape.marks, CHANGED: 1})
 
 
 def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
@@ -60,7 +78,11 @@ def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
     measurements = properties.get("measurements") or {}
     if not isinstance(measurements, dict):
         measurements = {entry["name"]: entry.get("value") for entry in measurements}
-    marks = {key: value for key, value in measurements.items() if key.startswith("fewslide")}
+    metadata = properties.get("metadata")
+    stated = measurements | (metadata if isinstance(metadata, dict) else {})
+    marks = {key: float(value) for key, value in stated.items() if key.startswith("fewslide")}
+    if PREDICTION_MARK in marks and ("confidence" in stated or kind in _MADE_BY_PROGRAM):
+        marks[BOX] = 1  # 0.2.0 did not write it.
     name = _class_name(properties.get("classification"))
     return Shape(
         _geometry(feature["geometry"]), name, kind not in _MADE_BY_PROGRAM, PREDICTION_MARK in marks, marks
@@ -93,30 +115,3 @@ def _class_name(classification: Any) -> str | None:
         names.insert(0, str(classification["name"]))
         classification = classification.get("parentClass") or {}
     return ": ".join(names) or None
-
-
-def predicted_feature(
-    geometry: shapely.Geometry, name: str, colour: Sequence[int], kind: str, measurements: Mapping[str, float]
-) -> str:
-    """Our mark is a measurement, since those survive a round trip through QuPath."""
-    return feature(geometry, name, colour, kind, {**measurements, PREDICTION_MARK: 1})
-
-
-def feature(
-    geometry: shapely.Geometry, name: str, colour: Sequence[int], kind: str, measurements: Mapping[str, float]
-) -> str:
-    properties = {
-        "objectType": kind,
-        "classification": {"name": name, "color": list(colour)},
-        "measurements": measurements,
-    }
-    text = json.dumps(properties, ensure_ascii=False, allow_nan=False)
-    return f'{{"type":"Feature","geometry":{shapely.to_geojson(geometry)},"properties":{text}}}'
-
-
-def write_geojson(path: Path, features: Iterable[str]) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.write('{"type":"FeatureCollection","features":[')
-        for index, feature in enumerate(features):
-            file.write(",\n" * bool(index) + feature)
-        file.write("]}\n")

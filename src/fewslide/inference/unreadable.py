@@ -8,8 +8,8 @@ import shapely
 from PIL import Image, ImageDraw
 
 from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.geojson_writer import predicted_feature
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.qupath import predicted_feature
 from fewslide.annotations.shapes import polygons_of
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import UNLABELLED, Raster, Without

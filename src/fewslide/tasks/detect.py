@@ -8,8 +8,8 @@ import numpy as np
 import shapely
 from torch import Tensor
 
+from fewslide.annotations.geojson_writer import predicted_features
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.qupath import predicted_feature
 from fewslide.errors import InputError
 from fewslide.metrics.boxes import Matches, first_choices, resampled_ap
 from fewslide.models.bundle import Card
@@ -105,11 +105,9 @@ class Detect:
 
     def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
         boxes, kind = predicted.boxes, "annotation" if editable else "detection"
-        for box, index, score in zip(
-            shapely.box(*boxes.xyxy.round(2).T), boxes.classes, boxes.scores, strict=True
-        ):
-            measurements = {"confidence": round(float(score), 4)}
-            yield predicted_feature(box, card.classes[index], card.colours[index], kind, measurements)
+        measurements = [{"confidence": round(float(score), 4)} for score in boxes.scores]
+        outlines = shapely.box(*boxes.xyxy.T)
+        return predicted_features(outlines, boxes.classes, card.classes, card.colours, kind, measurements)
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         """A row for each section that holds objects. There is no total: serial sections repeat objects."""

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewslide.annotations.conventions import plain
+from fewslide.annotations.geojson_writer import predicted_features
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.qupath import predicted_feature
 from fewslide.annotations.tracing import trace
 from fewslide.errors import InputError
 from fewslide.metrics.overlap import confusion, overlap_scores
@@ -94,11 +94,9 @@ class Segment:
 
     def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
         speck = 0 if card.architecture == "light" else SPECK_PX
-        for index, polygons in trace(
-            predicted.area, view, workers=torch.get_num_threads(), speck=speck
-        ).items():
-            for polygon in polygons:
-                yield predicted_feature(polygon, card.classes[index], card.colours[index], "annotation", {})
+        traced = trace(predicted.area, view, workers=torch.get_num_threads(), speck=speck)
+        for index, polygons in traced.items():
+            yield from predicted_features(polygons, np.full(len(polygons), index), card.classes, card.colours)
 
     def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
         pixels = np.zeros(256, np.int64)
