@@ -1,8 +1,9 @@
 """The slide list of a QuPath project."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -34,14 +35,11 @@ def read_project(path: Path, nearby: Sequence[Path], notes: list[str]) -> list[E
         document = read_json(path)
         try:
             made_in = _path_of(document.get("uri", "")).parent
-            for image in document.get("images", []):
-                builder, name = image["serverBuilder"], image.get("imageName")
-                source = builder["builder"] if builder["builderType"] == "pyramidize" else builder
-                if source["builderType"] != "uri" or not source["uri"].startswith("file:"):
-                    notes.append(f"{name} is left out: QuPath shows it transformed, or from a server.")
-                    continue
-                stated = _path_of(source["uri"])
-                if found := _find(stated, made_in, path.parent, nearby):
+            images = _as_in_their_files(document.get("images", []), notes)
+            namesakes = _by_tail(stated for stated, _ in images), _by_tail(nearby)
+            for stated, image in images:
+                name = image.get("imageName")
+                if found := _in_place(stated, made_in, path.parent) or _by_name(stated, *namesakes):
                     export = resolve(path.parent / EXPORTS, f"{stated.name}.{image['entryID']}.geojson")
                     entries.append(_entry(found, image, export))
                 else:
@@ -53,13 +51,52 @@ def read_project(path: Path, nearby: Sequence[Path], notes: list[str]) -> list[E
     return entries
 
 
+def _as_in_their_files(images: Sequence[Any], notes: list[str]) -> list[tuple[PurePosixPath, Any]]:
+    """Return the images that show a file as fewslide reads it, each after the path that the project gives.
+
+    Of a file's series of one size, fewslide reads the first. Other sizes are checked when the file is opened.
+    """
+    local, first_series = [], dict[tuple[str, Any], int]()
+    for image in images:
+        source, name = _source(image), image.get("imageName")
+        if source["builderType"] == "uri" and source["uri"].startswith("file:"):
+            args = source.get("args") or []
+            series = int(args[args.index("--series") + 1]) if "--series" in args else 0
+            kind = source["uri"], _size(image)
+            first_series[kind] = min(series, first_series.get(kind, series))
+            local.append((image, kind, series))
+        else:
+            notes.append(f"{name} is left out: QuPath shows it transformed, or from a server.")
+    notes += [
+        f"{image.get('imageName')} is left out: fewslide reads another series of its file."
+        for image, kind, series in local
+        if series != first_series[kind]
+    ]
+    return [(_path_of(kind[0]), image) for image, kind, series in local if series == first_series[kind]]
+
+
+def _source(image: Mapping[str, Any]) -> Any:
+    builder = image["serverBuilder"]
+    return builder["builder"] if builder["builderType"] == "pyramidize" else builder
+
+
+def _metadata(image: Mapping[str, Any]) -> Any:
+    return image["serverBuilder"].get("metadata") or _source(image).get("metadata") or {}
+
+
+def _size(image: Mapping[str, Any]) -> tuple[int, int] | None:
+    stated = _metadata(image)
+    return (stated["width"], stated["height"]) if "width" in stated else None
+
+
 def _path_of(uri: str) -> PurePosixPath:
     parts = urlsplit(uri)
     path = unquote(f"//{parts.netloc}{parts.path}" if parts.netloc else parts.path)
     return PurePosixPath(path[1:] if path[2:3] == ":" else path)  # /D:/slides is D:/slides.
 
 
-def _find(stated: PurePosixPath, made_in: PurePosixPath, folder: Path, nearby: Sequence[Path]) -> Path | None:
+def _in_place(stated: PurePosixPath, made_in: PurePosixPath, folder: Path) -> Path | None:
+    """Find the file at the same place as seen from the project, or else where the project says."""
     shared = next((parent for parent in (made_in, *made_in.parents) if stated.is_relative_to(parent)), None)
     places = [str(stated)]
     if shared:
@@ -68,21 +105,38 @@ def _find(stated: PurePosixPath, made_in: PurePosixPath, folder: Path, nearby: S
     for place in places:
         if (path := resolve(folder, place)).is_file():
             return path
-    for depth in range(1, len(stated.parts) + 1):
-        tail = folded("/".join(stated.parts[-depth:]))
-        nearby = [path for path in nearby if folded("/".join(path.parts[-depth:])) == tail]
-        if len(nearby) < 2:
-            break
-    return nearby[0] if len(nearby) == 1 else None
+    return None
+
+
+def _tails(path: PurePath) -> list[str]:
+    """Return the file's name, and then the same with one more of its folders each time."""
+    return [folded("/".join(path.parts[-depth:])) for depth in range(1, len(path.parts) + 1)]
+
+
+def _by_tail(paths: Iterable[PurePath]) -> dict[str, set[PurePath]]:
+    index = defaultdict(set)
+    for path in paths:
+        for tail in _tails(path):
+            index[tail].add(path)
+    return index
+
+
+def _by_name(
+    stated: PurePath, in_project: Mapping[str, set[PurePath]], nearby: Mapping[str, set[PurePath]]
+) -> Path | None:
+    """Find the only nearby file whose path ends like this one, and like no other of the project."""
+    for tail in _tails(stated):
+        if len(in_project[tail]) == len(nearby.get(tail, ())) == 1:
+            return Path(*nearby[tail])
+    return None
 
 
 def _entry(path: Path, image: Mapping[str, Any], export: Path) -> Entry:
-    stated = image["serverBuilder"].get("metadata") or {}
-    pixel = stated.get("pixelCalibration", {}).get("pixelWidth", {})
+    pixel = _metadata(image).get("pixelCalibration", {}).get("pixelWidth", {})
     cells = {column_of(key): str(value) for key, value in (image.get("metadata") or {}).items()}
     return Entry(
         path,
-        (stated["width"], stated["height"]) if "width" in stated else None,
+        _size(image),
         float(pixel["value"]) if pixel.get("unit") == "µm" else None,
         {column: cells[column] for column in ("case", "site", "scanner", "split") if column in cells},
         export if export.is_file() else None,
