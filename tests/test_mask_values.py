@@ -89,6 +89,20 @@ def test_smoothed_colours_are_undone(tmp_path, slide, smoothing):
         mask_values(path, slide)
 
 
+def test_a_small_object_that_smoothing_dimmed(tmp_path, slide):
+    dot = cv2.circle(np.zeros_like(DISC), (60, 60), 6, 255, -1)
+    blurred = cv2.GaussianBlur(dot, (0, 0), 3)
+    assert blurred.max() < 255
+    assert np.array_equal(read(saved(tmp_path / "m.png", blurred), slide, aliases=BINARY), blurred >= 128)
+
+
+def test_a_grey_picture_is_no_smoothed_mask(tmp_path, slide):
+    picture = noise((200, 120))[..., 0].copy()
+    picture[:, :120], picture[5, 150] = 255, 0
+    with pytest.raises(InputError, match="It is a picture"):
+        read(saved(tmp_path / "m.png", picture), slide, aliases=BINARY)
+
+
 def test_a_rim_of_the_class_in_between_is_undone_unless_it_has_an_alias(tmp_path, slide):
     path, notes = saved(tmp_path / "m.png", cv2.blur(DISC * 2, (3, 3))), []
     assert set(np.unique(read(path, slide, THREE, notes=notes))) == {0, 2} == mask_values(path, slide)

@@ -57,6 +57,12 @@ def test_rgb_as_three_planes(tmp_path, planes, options):
     assert np.array_equal(whole(tmp_path / "a.tif"), PICTURE)
 
 
+def test_dense_tissue_without_glass_is_no_fluorescence(tmp_path):
+    dense = (PICTURE[..., :1] * np.array([0.7, 0.2, 0.8])).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", dense.transpose(2, 0, 1), **GREY)
+    assert np.array_equal(whole(tmp_path / "a.tif"), dense)
+
+
 def test_a_pyramid_of_three_planes(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
         writer.write(PLANES, subifds=1, tile=(32, 32), metadata={"axes": "CYX"}, **GREY)

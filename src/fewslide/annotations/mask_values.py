@@ -50,7 +50,7 @@ def contents_of(path: Path) -> MaskContents:
     return _contents(path, file_version(path))
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 14)
 def _contents(path: Path, version: object) -> MaskContents:
     reader = open_mask_file(path)
     histogram = Histogram.of(MaskFile(path, reader.canvas.level0(1)).parts())

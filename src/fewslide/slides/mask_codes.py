@@ -72,17 +72,18 @@ class Histogram:
 
     def before_smoothing(self) -> set[int]:
         """Return the codes that were drawn: all of them, unless the others are blends along their edges."""
-        codes, drawn = self.codes, self.filling_areas()
+        codes, filling = self.codes, self.filling_areas()
         is_grey = max(codes, default=0) < COLOUR
-        if is_grey:
-            drawn |= codes & {0, 255, 65535}
+        drawn = filling | (codes & {0, 255, 65535}) if is_grey else filling
+        if len(codes) > FEW and drawn in ({0}, {255}) and 128 <= max(codes) <= 255:
+            drawn = {0, 255}  # Small objects were smoothed until none kept its value.
         stray = codes - drawn
         if not stray or not 2 <= len(drawn) <= MAX_CLASSES:
             return codes
         blends = self._grey_blends(stray) if is_grey else _colour_blends(stray, drawn)
         blended = self._total(blends)
         if len(stray) > FEW:
-            is_picture = self._total(stray) > 0.6 * self.pixels.total()
+            is_picture = self._total(stray) > (0.6 if len(filling) > 1 else 0.2) * self.pixels.total()
             return codes if is_picture or blended < 0.5 * self._total(stray) else drawn
         # A few small values may be true classes, unless they line a good part of the edges.
         if max(stray) < MAX_CLASSES and blended < 0.15 * sum(self.on_edges[code] for code in drawn):

@@ -46,9 +46,18 @@ def as_rgb(pixels: np.ndarray, spare: int = 0) -> np.ndarray:
 
 
 def is_lit_from_behind(rgb: np.ndarray) -> bool:
-    """Return whether pixels look like brightfield: in fluorescence, most are dark in some channel."""
+    """Return whether pixels look like brightfield: in fluorescence, most are dark in some channel.
+
+    Densely stained tissue without glass is dark in green too, but its channels rise and fall together.
+    """
     scanned = rgb[rgb.any(axis=-1)]
-    return bool(scanned.size and np.median(scanned.min(axis=-1)) >= 64)
+    if not scanned.size:
+        return False
+    darkest, brightest = np.median(scanned.min(axis=-1)), np.median(scanned.max(axis=-1))
+    if darkest >= 64 or darkest < 16 or brightest < 64:
+        return bool(darkest >= 64)
+    with np.errstate(invalid="ignore"):  # A channel may be constant.
+        return bool(np.corrcoef(scanned.T).min() > 0.4)
 
 
 def thinned(pixels: np.ndarray, side: int) -> np.ndarray:
