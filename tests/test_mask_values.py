@@ -121,7 +121,8 @@ def test_small_and_thin_classes_are_not_taken_for_smoothing(tmp_path, slide):
 @pytest.mark.parametrize("quality", [50, 95])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_a_black_and_white_jpeg(tmp_path, slide, mode, quality):
-    path = saved(tmp_path / "m.jpg", Image.fromarray(DISC * 255).convert(mode), quality=quality)
+    faintly_blue = np.array([(0, 0, 9), (255, 255, 255)], np.uint8)[DISC]
+    path = saved(tmp_path / "m.jpg", Image.fromarray(faintly_blue).convert(mode), quality=quality)
     assert (read(path, slide, aliases=BINARY) != DISC).sum() < 5
 
 

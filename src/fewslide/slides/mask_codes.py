@@ -100,7 +100,7 @@ class Histogram:
 
 def sharpened(codes: np.ndarray, drawn: Sequence[int]) -> np.ndarray:
     """Give each blended pixel the more similar of the two `drawn` codes that lie nearest to it."""
-    is_colour = max(drawn) >= COLOUR
+    is_colour = max(*drawn, int(codes.max())) >= COLOUR
     certain = np.isin(codes, drawn)
     if len(drawn) > 2 and not is_colour:  # A blend of two greys may equal a third.
         certain &= ~_on_a_slope(codes, 3)

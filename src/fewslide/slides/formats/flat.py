@@ -71,7 +71,7 @@ class FlatReader(PictureReader):
         image.load()
         with Image.open(self._path) as again:
             again.verify()  # Decoding a PNG does not check its checksums.
-        if image.format == "BMP" and not self._mask:
+        if (image.format, image.mode) == ("BMP", "RGB") and not self._mask:
             samples.require_no_zeroed_run(np.asarray(image))
         for top in range(0, image.height, STRIP_ROWS):
             strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))

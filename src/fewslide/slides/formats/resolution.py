@@ -53,7 +53,7 @@ def of_picture(dpi: Any) -> PixelSize | None:
     """Return the size that a PNG's, JPEG's or BMP's density gives, if only a microscope can be behind it."""
     if not dpi or any(round(_positive(each) / unit) == 0xFFFF for each in dpi for unit in (1, 2.54)):
         return None  # JPEG has no room for a higher density, so this one was clipped.
-    size = _of_density(*dpi, INCH)
+    size = _of_density(dpi[0], dpi[1], INCH)
     return size if size and PLAUSIBLE_MPP[0] <= min(size) <= _COARSEST_PICTURE_MPP else None
 
 
@@ -125,8 +125,8 @@ def _of_text(description: str, page: Any) -> PixelSize | None:
         sizes = re.findall(r"\d+x\d+", head)
         if sizes and f"{page.imagewidth}x{page.imagelength}" not in sizes:
             return None
-    sides = (
+    width, height = (
         re.search(rf"{_MPP_FIELD}{axis}\"?\s*[=:>]\s*\"?{_NUMBER}", description, re.IGNORECASE)
         for axis in ("(?:[-_ ]?x)?", "[-_ ]?y")
     )
-    return pixel_size(*(side and side[1] for side in sides))
+    return pixel_size(width and width[1], height and height[1])

@@ -151,7 +151,8 @@ class TiffReader(PictureReader):
                 require_whole_jpeg(page, read_part(page, index, threading.Lock()))
         pixels = page.asarray()
         is_planar = page.axes == "SYX"
-        if page.compression == COMPRESSION.NONE and not self._mask:
+        is_zero_black = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
+        if page.compression == COMPRESSION.NONE and is_zero_black and not self._mask:
             for plane in pixels if is_planar else [pixels]:
                 samples.require_no_zeroed_run(plane)
         return np.moveaxis(pixels, 0, -1) if is_planar else pixels
