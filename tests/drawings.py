@@ -1,4 +1,6 @@
-"""Annotation files in each tool's XML."""
+"""Annotation files as each tool writes them."""
+
+import json
 
 import numpy as np
 
@@ -44,4 +46,29 @@ def ndpa(title, xy):
     return (
         f"<annotations><ndpviewstate><title>{title}</title><x>5</x><y>5</y><annotation type='freehand'>"
         f"<closed>1</closed><pointlist>{points}</pointlist></annotation></ndpviewstate></annotations>"
+    )
+
+
+def arcs(count, beyond=0.0, steps=30, centre=(50, 50), radius=40):
+    """A circle in `count` strokes, each of which runs `beyond` radians past its end, or stops short."""
+    starts = np.arange(count) * 2 * np.pi / count
+    angles = np.linspace(starts, starts + 2 * np.pi / count + beyond, steps, axis=1)
+    return list(np.stack([np.cos(angles), np.sin(angles)], axis=2) * radius + centre)
+
+
+def labelme(*shapes, **fields):
+    """Each shape is a label, a type, points and perhaps a group. `fields` are added to every shape."""
+    items = [
+        {"label": label, "shape_type": kind, "points": np.array(xy).tolist(), "flags": {}}
+        | {"group_id": group[0] if group else None}
+        | fields
+        for label, kind, xy, *group in shapes
+    ]
+    return json.dumps({"shapes": items, "imagePath": "a.png", "imageWidth": 200, "imageHeight": 100})
+
+
+def cvat(*shapes):
+    return (
+        '<annotations><version>1.1</version><image name="b.png" width="9" height="9"/>'
+        f'<image name="x/a.png" width="200" height="100">{"".join(shapes)}</image></annotations>'
     )

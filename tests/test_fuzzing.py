@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 import scanners
 import shapely
-from drawings import asap, imagescope, layer, ndpa, region, square
+from drawings import arcs, asap, cvat, imagescope, labelme, layer, ndpa, region, square
 from helpers import feature, noise, write_study
 from test_box_annotations import FILES
 
@@ -31,6 +31,20 @@ SEEDS = {name: FILES[name] for name in ("a.txt", "a.xml", "a.json", "createml.js
     "asap.xml": asap(("Tumor", OUTER), ("_2", HOLE), ("Region*", OUTER), ("Stroma", HOLE[:1], "Dot")),
     "scope.xml": imagescope(
         layer("Tumor", region(OUTER), region(HOLE[::2][:2], 2, 1), region(HOLE[::2][:2], 1)), mpp=1
+    ),
+    "strokes.xml": imagescope(layer("Tumor", *(region(xy) for xy in arcs(3, steps=4)))),
+    "labelme.json": labelme(
+        ("Tumor", "polygon", OUTER, 1),
+        ("Tumor", "circle", HOLE[:2], 1),
+        ("_background_", "rectangle", HOLE[:3:2]),
+    ),
+    "cvat.xml": cvat(
+        '<mask label="Tumor" rle="1, 3, 2, 2" left="9" top="9" width="4" height="2"/>',
+        '<box label="Tumor" xtl="20" ytl="20" xbr="40" ybr="30" rotation="30" group_id="1"/>',
+        '<polyline label="ROI" points="1,1;90,1;90,90;1,90"/>',
+    ).replace("a.png", "a.svs"),
+    "runs.json": FILES["a.json"].replace(
+        '"bbox"', '"segmentation": {"counts": [505, 9], "size": [50, 100]}, "bbox"'
     ),
     "a.ndpa": ndpa("Tumor", square(-9000, -9000, 8000)),
 }

@@ -10,12 +10,14 @@ from typing import Literal
 from fewslide.slides.rasters import UNLABELLED
 
 REGION, IGNORE = "Region*", "Ignore*"
+EMPTY = "Empty*"
+"""The class of a region that someone has searched, and found nothing in."""
 LabelField = Literal["auto", "layer", "attribute", "text", "colour"]
 Origin = Literal["auto", "bounds", "canvas"]
 
 _NUMBER = r"(?:[#(.:]*\d+[a-z]?\)?)?"
 _REGIONS = re.compile(
-    r"(?:region\*(?::.*)?|[ra]ois?|regions?|(?:region|area)s?ofinterest|fovs?|fieldofview|hpf|hotspot"
+    r"(?:region\*(?::.*)?|empty\*|[ra]ois?|regions?|(?:region|area)s?ofinterest|fovs?|fieldofview|hpf|hotspot"
     r"|countingframe|(?:(?:fully)?annotated|annotation|labell?ed|analysis|counting|training)"
     rf"(?:area|region|roi)s?){_NUMBER}"
 )

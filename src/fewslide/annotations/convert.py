@@ -1,13 +1,14 @@
 """From polygons to pixels. A pixel belongs to the polygon that holds its centre."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
 from rasterio import Affine, features
 
 from fewslide.slides.grid import Bounds, Window
-from fewslide.slides.rasters import UNLABELLED
+from fewslide.slides.rasters import UNLABELLED, Raster
 
 
 class ShapeRaster:
@@ -30,3 +31,20 @@ class ShapeRaster:
 
     def touches(self, bounds: Bounds) -> bool:
         return bool(len(self._tree.query(shapely.box(*bounds), predicate="intersects")))
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A raster whose unlabelled pixels take `value` within an area."""
+
+    top: Raster
+    area: Raster
+    value: int
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        pixels = self.top.read(scale, window)
+        filled = (pixels == UNLABELLED) & (self.area.read(scale, window) != UNLABELLED)
+        return np.where(filled, np.uint8(self.value), pixels)
+
+    def touches(self, bounds: Bounds) -> bool:
+        return self.top.touches(bounds) or self.area.touches(bounds)

@@ -8,8 +8,10 @@ import shapely
 
 from fewslide.annotations.conventions import Conventions, plain
 from fewslide.annotations.markup import Markup, ellipse, number, outline, stroke
-from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape
+from fewslide.annotations.strokes import is_closed, is_pen_stroke, join_strokes
 from fewslide.errors import InputError
+from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
 _KINDS = {"1": "rectangle", "2": "ellipse", "5": "points", "pin": "points"}
@@ -28,14 +30,15 @@ def parse_imagescope(markup: Markup, slide: Slide, conventions: Conventions) -> 
         field = _choose_field({key: [_label(*pair, key) for pair in drawn] for key in _FIELDS}, conventions)
     drawing = Drawing(origin=None)
     for layer, regions in layers:
-        shapes, negatives = [], []
+        shapes, negatives = list[Shape](), list[Shape]()
+        only_negatives = all(map(_is_negative, regions))
         for region in regions:
-            geometry = _geometry(region, markup.vertices(region))
-            if _is_negative(region):
-                negatives.append(geometry)
-            else:
-                shapes.append(Shape(geometry, _label(layer, region, field) or None))
-        drawing.add_layer(shapes, negatives)
+            name = _label(layer, region, field) or None
+            # A negative region in a layer such as "Exclude" says the same thing twice.
+            is_hole = _is_negative(region) and not (conventions.value(name) == UNLABELLED and only_negatives)
+            (negatives if is_hole else shapes).append(_shape(region, markup.vertices(region), name))
+        holes = [shape.geometry for shape in join_strokes(negatives)]
+        drawing.skipped[STRAY_NEGATIVES] += len(drawing.add_layer(join_strokes(shapes), holes))
     return drawing
 
 
@@ -75,20 +78,21 @@ def _choose_field(labels: dict[str, list[str]], conventions: Conventions) -> str
     return fields[0]
 
 
-def _geometry(region: Element, xy: np.ndarray) -> shapely.Geometry:
+def _shape(region: Element, xy: np.ndarray, name: str | None) -> Shape:
     """Scripts that write this format number the types as they like, so the vertices have a say too."""
     stated = (region.get("GeoShape") or region.get("Type", "")).strip().casefold()
     kind = _KINDS.get(stated, stated)
     if kind == "points":
-        return shapely.multipoints(xy)
+        return Shape(shapely.multipoints(xy), name)
     if kind == "ellipse" and len(xy) == 4 and region.get("GeoShape"):  # The ends of its axes.
-        return ellipse(xy.mean(axis=0), xy[:2] - xy.mean(axis=0))
+        return Shape(ellipse(xy.mean(axis=0), xy[:2] - xy.mean(axis=0)), name)
     if kind == "ellipse" and len(xy) == 2:
-        return ellipse(xy.mean(axis=0), np.diag(xy[1] - xy[0]) / 2)
+        return Shape(ellipse(xy.mean(axis=0), np.diag(xy[1] - xy[0]) / 2), name)
     if kind == "rectangle" and len(xy) == 2:
-        return shapely.box(*xy.ravel())
-    if kind == "polygon" and "HasEndcaps" in region.attrib and len(xy) > 2:  # HALO closes an area itself.
-        line = stroke(xy)
-        if region.get("HasEndcaps") == "1" or np.linalg.norm(xy[0] - xy[-1]) > line.length / 10:
-            return line
-    return outline(xy)
+        return Shape(shapely.box(*xy.ravel()), name)
+    if len(xy) < 3 or region.get("HasEndcaps") == "1":
+        return Shape(stroke(xy), name)
+    if is_closed(xy) or (kind == "rectangle" and len(xy) == 4):
+        return Shape(outline(xy), name)
+    # A pen leaves its line open. A script often leaves out a polygon's last side.
+    return Shape(stroke(xy), name, closes_itself=not is_pen_stroke(xy) and "HasEndcaps" not in region.attrib)

@@ -15,6 +15,7 @@ from fewslide.annotations.limits import require_plausible
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError)
 """What taking shapes from a document raises when it is not as its format says."""
+STRAY_NEGATIVES = "are negative, but lie in no outline of their layer"
 
 
 class Shape(NamedTuple):
@@ -27,6 +28,12 @@ class Shape(NamedTuple):
     """True for fewslide's own output."""
     marks: Mapping[str, float] = {}
     """The measurements that fewslide put on the shape, whose names all start with "fewslide"."""
+    one_object: bool = False
+    """True where the format says that all its parts are one object."""
+    is_box: bool = False
+    """True for a box round an object, which says nothing of the object's outline."""
+    closes_itself: bool = False
+    """True for a line that is an outline of its own, unless it joins other strokes."""
 
 
 @dataclass
@@ -40,6 +47,8 @@ class Drawing:
     """The corner from which the format counts, or None if that is not known."""
     converted: bool = False
     """True where the file's coordinates were not in pixels."""
+    has_confidences: bool = False
+    """True where the shapes carry a model's confidences, so that no person drew them."""
     listed_classes: Sequence[str] = ()
     """The classes in the order that the file, or its list of names, gives them. Some may have no shape."""
     skipped: Counter[str] = field(default_factory=Counter)
@@ -54,25 +63,30 @@ class Drawing:
         moved = shapely.transform(self.geometries, move)
         self.shapes = [shape._replace(geometry=new) for shape, new in zip(self.shapes, moved, strict=True)]
 
-    def add_layer(self, shapes: list[Shape], negatives: list[Geometry]) -> None:
-        """Each negative is a hole in the outlines that it meets, but not in an island inside it."""
+    def add_layer(self, shapes: list[Shape], negatives: list[Geometry]) -> list[int]:
+        """Add shapes with holes, and return the indices of the negatives that cut none of them.
+
+        Each negative is a hole in the outlines that it meets, but not in an island inside it.
+        """
         start = len(self.shapes)
         self.shapes += shapes
         if not negatives:
-            return
+            return []
         geometries = np.array([*(shape.geometry for shape in shapes), *negatives], dtype=object)
         require_plausible(geometries)
         outlines, holes = np.split(_mended(geometries), [len(shapes)])
         outlines[shapely.get_dimensions(outlines) < 2] = None
         cuts = defaultdict(list)
         for index, hole in shapely.STRtree(holes).query(outlines, "intersects").T:
+            if not holes[hole].area:
+                continue
             if holes[hole].area < outlines[index].area or not holes[hole].covers(outlines[index]):
                 cuts[index].append(hole)
         for index, chosen in cuts.items():
             left = shapely.difference(outlines[index], shapely.union_all(holes[chosen]))
             self.shapes[start + index] = shapes[index]._replace(geometry=left)
         used = {hole for chosen in cuts.values() for hole in chosen}
-        self.skipped["are negative, but lie in no outline of their layer"] += len(holes) - len(used)
+        return [hole for hole in range(len(holes)) if hole not in used]
 
 
 def _mended(geometries: np.ndarray) -> np.ndarray:

@@ -1,15 +1,19 @@
 """Sorting a file's shapes by what they mean to a study."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import shapely
 
 from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.copies import find_originals
 from fewslide.annotations.predictions import drop_unreviewed
-from fewslide.annotations.shapes import Drawing
+from fewslide.annotations.regions import Regions, find_regions
+from fewslide.annotations.shapes import Drawing, parts_of, polygons_of
 from fewslide.errors import InputError, did_you_mean
+from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
 _OUTSIDE = "lie outside the slide"
@@ -21,16 +25,45 @@ class Annotation:
     geometries: np.ndarray
     values: np.ndarray
     """The index of each geometry's class, or UNLABELLED where it marks an area to ignore."""
-    regions: np.ndarray
+    one_object: np.ndarray
+    """For each geometry, whether all its parts are one object."""
+    regions: Regions
     complete: bool
+    """True for a flat image whose format promises that every object is marked."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many shapes were not used, by the reason."""
+
+    @property
+    def open_outlines(self) -> np.ndarray:
+        """The areas that open lines bend round. They may be of the line's class, so are no background."""
+        parts = parts_of(self.geometries)[0]
+        return polygons_of(shapely.convex_hull(parts[shapely.get_dimensions(parts) == 1]))
+
+    def without_copies(self, parts: np.ndarray, values: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Which of the points and polygons to keep, so that each shape counts once."""
+        originals = find_originals(parts)
+        if (differ := np.flatnonzero(values != values[originals])).size:
+            first, (x, y) = differ[0], shapely.bounds(parts[differ[0]])[:2]
+            raise InputError(
+                f"{len(differ)} shapes are in it twice, under different classes, such as the "
+                f"{classes[values[originals[first]]]} and the {classes[values[first]]} "
+                f"at ({x:.0f}, {y:.0f}). Delete the wrong one of each pair."
+            )
+        kept = originals == np.arange(len(parts))
+        self.skipped["are copies of other shapes"] += int((~kept).sum())
+        return kept
 
 
 def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, corrected: bool) -> Annotation:
     drop_unreviewed(drawing, conventions, corrected)
+    if drawing.has_confidences and not corrected:
+        raise InputError(
+            "its lines end in a confidence, so they are a model's predictions. If someone has checked them, "
+            "add a column 'corrected' to the slide table and put 'yes' in this row."
+        )
     skipped, unknown = +drawing.skipped, Counter[str]()
     geometries, values, regions = drawing.geometries, dict[int, int](), list[int]()
+    unnamed = list[int]()
     on_slide = shapely.intersects(shapely.box(0, 0, *slide.size), shapely.envelope(geometries))
     empty = shapely.is_empty(geometries)
     for index, shape in enumerate(drawing.shapes):
@@ -39,7 +72,7 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
         elif empty[index]:
             skipped["are empty"] += 1
         elif not plain(shape.name or "") and not conventions.knows(""):
-            skipped["have no class"] += 1
+            unnamed.append(index)
         elif not on_slide[index]:
             skipped[_OUTSIDE] += 1
         elif conventions.is_region(shape.name):
@@ -61,11 +94,17 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
             f"{skipped[_OUTSIDE]} of its shapes lie outside {slide.path.name} "
             f"({slide.size[0]} x {slide.size[1]} px). Check that the files belong together."
         )
-    if skipped and not used:
-        reasons = "; ".join(f"{count} {reason}" for reason, count in skipped.items())
+    marks = geometries[[index for index, value in values.items() if value != UNLABELLED]]
+    found = find_regions([drawing.shapes[i] for i in regions + unnamed], marks, slide, conventions, skipped)
+    if +skipped and not used:
+        reasons = "; ".join(f"{count} {reason}" for reason, count in (+skipped).items())
         raise InputError(
             f"none of its shapes is a classified annotation: {reasons}. Give them classes in the tool that "
             'drew them, or all the same one under [aliases], as in "" = "Tumor".'
+        )
+    if found.unclassified:
+        drawing.doubts.append(
+            f"{found.unclassified} outlines without a class surround marks, and were taken for regions."
         )
     if cut := _mostly_outside(geometries[list(values)], slide):
         drawing.doubts.append(
@@ -75,7 +114,8 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
     return Annotation(
         geometries[list(values)],
         np.array(list(values.values()), np.int64),
-        geometries[regions],
+        np.array([drawing.shapes[index].one_object for index in values], bool),
+        found,
         drawing.complete and slide.is_flat,
         skipped,
     )

@@ -5,6 +5,7 @@ from fewslide.study.fields import Positive, Section
 
 
 class Labelling(Section):
+    complete: bool | None = None
     fill_class: str | None = None
     aliases: dict[str, str] = {}
     point_size_um: Positive | None = None

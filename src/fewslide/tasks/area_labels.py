@@ -3,12 +3,13 @@
 import numpy as np
 import shapely
 
+from fewslide.annotations.completeness import complete_for_outlines
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.masks import read_mask
 from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
-from fewslide.annotations.shapes import owned_polygons, polygons_of
-from fewslide.annotations.sorting import sort_shapes
+from fewslide.annotations.shapes import owned_polygons
+from fewslide.annotations.sorting import Annotation, sort_shapes
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
@@ -23,23 +24,30 @@ def read_area_labels(row: Row, settings: Settings, notes: list[str]) -> Labels |
         return Labels(mask) if mask else None
     drawing = read_drawing(row.annotations, row.slide, conventions, outlines=True)
     annotation = sort_shapes(drawing, row.slide, conventions, row.corrected)
-    polygons, owners = owned_polygons(annotation.geometries)
-    annotation.skipped["are points or lines"] = len(annotation.geometries) - len(np.unique(owners))
+    polygons, values = _in_painting_order(annotation, settings.classes)
     note_skipped(row, annotation.skipped, notes)
     notes += [f"{row.name}: {doubt}" for doubt in drawing.doubts]
-    # Large shapes are painted first, so that the inner of two nested ones wins.
-    areas, values = (
-        shapely.area(shapely.polygons(shapely.get_exterior_ring(polygons))),
-        annotation.values[owners],
-    )
-    order = np.lexsort((values, -areas))
-    polygons, values = polygons[order], values[order].tolist()
+    marked = polygons[values != UNLABELLED]
     if settings.fill_class:
-        regions = polygons_of(
-            shapely.box(0, 0, *row.slide.size) if annotation.complete else annotation.regions
+        complete = complete_for_outlines(
+            shapely.bounds(marked), annotation.regions, row.slide, annotation.complete, settings.complete
         )
-        polygons = np.concatenate([regions, polygons])
-        values[:0] = [settings.class_index(settings.fill_class)] * len(regions)
-    if all(value == UNLABELLED for value in values):
-        return None
-    return Labels(ShapeRaster(polygons, values))
+        complete.explain(row.name, notes)
+        if complete:
+            unfilled = annotation.open_outlines
+            painted = [UNLABELLED] * len(unfilled) + values.tolist()
+            fill = settings.class_index(settings.fill_class)
+            return Labels(complete.beneath(np.concatenate([unfilled, polygons]), painted, fill))
+    return Labels(ShapeRaster(polygons, values.tolist())) if len(marked) else None
+
+
+def _in_painting_order(annotation: Annotation, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The polygons and their values. Large ones come first, so that the inner of two nested ones wins."""
+    polygons, owners = owned_polygons(annotation.geometries)
+    annotation.skipped["are points or lines"] = len(annotation.geometries) - len(np.unique(owners))
+    values = annotation.values[owners]
+    kept = values == UNLABELLED
+    kept[~kept] = annotation.without_copies(polygons[~kept], values[~kept], classes)
+    polygons, values = polygons[kept], values[kept]
+    order = np.lexsort((values, -shapely.area(shapely.polygons(shapely.get_exterior_ring(polygons)))))
+    return polygons[order], values[order]

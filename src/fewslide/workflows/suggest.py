@@ -13,6 +13,7 @@ from fewslide.annotations.conventions import REGION
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.qupath import feature, write_geojson
+from fewslide.annotations.regions import SUGGESTION_MARK
 from fewslide.errors import InputError
 from fewslide.evidence.coverage import Choice, choose
 from fewslide.evidence.survey import survey
@@ -104,7 +105,7 @@ def _write_case(
     listed, mm2 = [], 0.0
     for row, own in places.items():
         boxes = [shapely.box(*bounds) for bounds in own]
-        features = [feature(box, REGION, (0, 0, 180), "annotation", {}) for box in boxes]
+        features = [feature(box, REGION, (0, 0, 180), "annotation", {SUGGESTION_MARK: 1}) for box in boxes]
         if predictor:
             tissue, card = find_tissue(row.slide, predictor.card.tissue), predictor.card
             wanted = Without(ShapeRaster(boxes, [0] * len(boxes)), Area(~tissue.pixels, tissue.scale))

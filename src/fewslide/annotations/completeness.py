@@ -1,0 +1,222 @@
+"""Where the marks on a slide are complete, so that what is unmarked there is background.
+
+A region says so outright. Elsewhere the study's `complete` decides or, if it is unset, the way in which the
+marks are spread: each vouches for the tissue within its reach, and enough of a piece must be vouched for.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from fewslide.annotations.convert import Overlay, ShapeRaster
+from fewslide.annotations.regions import FIELD_MM2, Regions
+from fewslide.annotations.shapes import polygons_of
+from fewslide.slides.rasters import UNLABELLED, Area, Raster, Without
+from fewslide.slides.slide import Slide
+from fewslide.slides.tissue import find_sections, find_tissue
+
+MANY = 10
+"""Fewer marks than this may be examples, however close together they are."""
+CORE_WIDTH_UM = 2000
+_SAMPLES = 10_000
+_ASSUMED = (
+    "Tissue with marks all over it was taken as fully annotated, so what is unmarked there is background. "
+    "Set complete = true to confirm that, or complete = false if the marks are only examples."
+)
+_PARTIAL = (
+    "its marks cover only part of the tissue, so the rest is neither taught nor scored as background. "
+    "If everything is marked, set complete = true. If not, draw Region* boxes round the parts where it is."
+)
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """The marks on one piece of tissue."""
+
+    xyxy: np.ndarray
+
+    @property
+    def centres(self) -> np.ndarray:
+        return (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
+
+    @property
+    def size(self) -> float:
+        return float(np.median((self.xyxy[:, 2:] - self.xyxy[:, :2]).max(axis=1)))
+
+    @property
+    def spacing(self) -> float:
+        """The usual distance to the fourth nearest mark, which pairs of objects do not shorten."""
+        neighbours = KDTree(self.centres).query(self.centres, [min(5, len(self.xyxy))])[0]
+        return float(np.median(neighbours))
+
+    @property
+    def widest_reach(self) -> float:
+        """A few small marks far apart are examples. Many that are as far apart are rare objects."""
+        return 1.5 * len(self.xyxy) * self.size
+
+    def share_reached(self, points: np.ndarray, is_core: bool = False) -> float:
+        """The share of `points` within reach of a mark. A needle core is searched from end to end."""
+        spacing = self.spacing if is_core else min(self.spacing, self.widest_reach)
+        reach = max(spacing, 10 * self.size / np.sqrt(len(self.xyxy)))
+        return float((KDTree(self.centres).query(points)[0] <= reach).mean()) if len(points) else 1.0
+
+    def share_spanned(self, points: np.ndarray) -> float:
+        """The share of `points` in the convex hull of the marks."""
+        return float(shapely.contains_xy(shapely.multipoints(self.centres).convex_hull, points).mean())
+
+    def covers(self, points: np.ndarray, is_core: bool = False) -> bool:
+        """Whether the marks reach a third of `points`, or up to two thirds as they get many."""
+        return self.share_reached(points, is_core) >= max(1 / 3, 2 / 3 * (1 - 1 / np.sqrt(len(self.xyxy))))
+
+    def among(self) -> list[shapely.Geometry]:
+        """The triangles between marks that are many and close together."""
+        if len(self.xyxy) < MANY or self.spacing > min(self.widest_reach, 10 * self.size):
+            return []
+        triangles = shapely.get_parts(shapely.delaunay_triangles(shapely.multipoints(self.centres)))
+        return list(triangles[shapely.length(triangles) <= 5 * self.spacing])
+
+
+@dataclass(frozen=True)
+class CompleteArea:
+    polygons: np.ndarray
+    pieces: Area | None = None
+    """Whole pieces of tissue, beside the polygons."""
+    is_partial: bool = False
+    """True where the marks were found to cover only a part of their tissue."""
+    is_assumed: bool = False
+    """True where tissue was taken as complete, though neither the study nor the file says so."""
+
+    def __bool__(self) -> bool:
+        return bool(len(self.polygons) or self.pieces)
+
+    def explain(self, name: str, notes: list[str]) -> None:
+        """Add what was assumed about the slide `name` to `notes`."""
+        if self.is_assumed and _ASSUMED not in notes:
+            notes.append(_ASSUMED)
+        if self.is_partial:
+            notes.append(f"{name}: {_PARTIAL}")
+
+    def beneath(self, polygons: np.ndarray, values: list[int], fill: int) -> Raster:
+        """Paint the area with `fill`, and then the polygons with their values."""
+        painted = ShapeRaster(np.concatenate([self.polygons, polygons]), [fill] * len(self.polygons) + values)
+        if not self.pieces:
+            return painted
+        ignored = polygons[np.equal(values, UNLABELLED)]
+        return Overlay(painted, Without(self.pieces, ShapeRaster(ignored, [0] * len(ignored))), fill)
+
+
+def complete_for_objects(
+    xyxy: np.ndarray, regions: Regions, slide: Slide, whole_image: bool, stated: bool | None
+) -> CompleteArea:
+    """Where every object has a box. `whole_image` is the format's promise, and `stated` the study's."""
+    if stated is False:
+        return CompleteArea(regions.complete)
+    if len(regions.complete) or len(regions.boundaries):
+        return _in_regions(xyxy, regions, stated)
+    if whole_image and (stated or not len(xyxy) or _fills_image(_Spread(xyxy), slide)):
+        return CompleteArea(polygons_of(shapely.box(0, 0, *slide.size)))
+    if whole_image:
+        return CompleteArea(np.array(_Spread(xyxy).among()), is_partial=True)
+    return _in_pieces(xyxy, slide, stated)
+
+
+def complete_for_outlines(
+    xyxy: np.ndarray, regions: Regions, slide: Slide, whole_image: bool, stated: bool | None
+) -> CompleteArea:
+    """Where all that is not outlined is of the fill class. Outlines alone never show that."""
+    has_regions = len(regions.complete) or len(regions.boundaries)
+    if stated is None and has_regions:
+        return _in_regions(xyxy, regions, stated, between_marks=False)
+    if stated or whole_image:
+        return complete_for_objects(xyxy, regions, slide, whole_image, stated is not False)
+    return CompleteArea(regions.complete)
+
+
+def _in_regions(
+    xyxy: np.ndarray, regions: Regions, stated: bool | None, between_marks: bool = True
+) -> CompleteArea:
+    """The complete regions, and each boundary that holds none of them and is covered by its marks."""
+    polygons, partial, assumed = list(regions.complete), False, False
+    centres, inner = shapely.STRtree(shapely.points(_Spread(xyxy).centres)), shapely.STRtree(regions.complete)
+    for boundary in regions.boundaries:
+        spread = _Spread(xyxy[centres.query(boundary, "intersects")])
+        if len(inner.query(boundary, "intersects")) or not (stated or len(spread.xyxy)):
+            continue
+        points = _grid(boundary.bounds)
+        if stated or spread.covers(points[shapely.contains_xy(boundary, points)]):
+            polygons.append(boundary)
+            assumed = not stated
+        else:
+            polygons += spread.among() if between_marks else []
+            partial = True
+    return CompleteArea(np.array(polygons), is_partial=partial, is_assumed=assumed)
+
+
+def _fills_image(spread: _Spread, slide: Slide) -> bool:
+    """Whether to believe a format that promises every object of a flat image.
+
+    A field of view may hold few objects, or hold them on one side, so only a crowded corner is doubted.
+    """
+    is_field = slide.size[0] * slide.size[1] * (slide.mpp / 1000) ** 2 <= FIELD_MM2
+
+    def fills(points: np.ndarray) -> bool:
+        if not is_field:
+            return spread.covers(points)
+        return spread.share_reached(points, True) >= 0.5 or spread.share_spanned(points) >= 0.5
+
+    if (is_field and len(spread.xyxy) < MANY) or fills(_grid((0, 0, *slide.size))):
+        return True
+    tissue = find_tissue(slide, True)
+    return fills(_sample(tissue.pixels) * tissue.scale)
+
+
+def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteArea:
+    """The pieces of tissue that their marks cover. Of several serial sections, often one is annotated."""
+    if not len(xyxy):
+        return CompleteArea(np.array([]))
+    tissue = find_tissue(slide, True)
+    sections = find_sections(tissue)
+    columns, rows = (
+        (_Spread(xyxy).centres / tissue.scale).astype(int).clip(0, np.array(sections.shape[::-1]) - 1).T
+    )
+    held = defaultdict(list)
+    for index, section in enumerate(sections[rows, columns].tolist()):
+        held[section].append(index)
+    pieces = sections * tissue.pixels
+    places = ndimage.find_objects(pieces, int(sections.max()))
+    whole, polygons = [], []
+    for section, indices in held.items():
+        spread, place = _Spread(xyxy[indices]), places[section - 1]
+        if stated or place is None:
+            whole.append(section)
+            continue
+        piece = pieces[place] == section
+        points = (_sample(piece) + np.array([place[1].start, place[0].start])) * tissue.scale
+        if spread.covers(points, _is_core(piece, tissue.scale * slide.mpp)):
+            whole.append(section)
+        else:
+            polygons += spread.among()
+    area = Area(np.isin(pieces, whole), tissue.scale) if whole else None
+    return CompleteArea(np.array(polygons), area, len(whole) < len(held), bool(whole) and not stated)
+
+
+def _is_core(piece: np.ndarray, mpp: float) -> bool:
+    """Whether a piece of tissue is as narrow and as long as a needle biopsy."""
+    width = 2 * ndimage.distance_transform_edt(np.pad(piece, 1)).max()
+    return bool(width * mpp <= CORE_WIDTH_UM and piece.sum() >= 2.5 * width**2)
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    """(N, 2): the x and y of evenly spread true pixels."""
+    step = int(np.sqrt(pixels.sum() / _SAMPLES)) + 1
+    return np.argwhere(pixels[::step, ::step])[:, ::-1] * step + 0.5
+
+
+def _grid(bounds: tuple[float, ...]) -> np.ndarray:
+    """(N, 2): points spread evenly over a rectangle."""
+    shares = np.mgrid[0.5:40, 0.5:40].reshape(2, -1).T / 40
+    return bounds[:2] + shares * np.subtract(bounds[2:], bounds[:2])
