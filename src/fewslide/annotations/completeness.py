@@ -56,7 +56,7 @@ class _Spread:
     @property
     def widest_reach(self) -> float:
         """A few small marks far apart are examples. Many that are as far apart are rare objects."""
-        return 1.5 * len(self.xyxy) * self.size
+        return len(self.xyxy) * self.size
 
     def share_reached(self, points: np.ndarray, is_core: bool = False) -> float:
         """The share of `points` within reach of a mark. A needle core is searched from end to end."""
