@@ -8,9 +8,9 @@ import numpy as np
 from fewslide.errors import InputError
 from fewslide.slides.finding import GRANDQC_ENDING
 from fewslide.slides.grid import Window, cover
+from fewslide.slides.morphology import disc
 from fewslide.slides.rasters import UNLABELLED, Area, MaskFile
 from fewslide.slides.slide import Slide, View
-from fewslide.slides.tissue import disc
 
 GRANDQC_ARTEFACTS = (2, 3, 4, 5, 6)
 """Fold, dark spot, pen, bubble or edge, out of focus."""

@@ -1,4 +1,4 @@
-"""Where the tissue is, for any stain, pale tissue and fat included."""
+"""Where the tissue is, for any stain, pale tissue and fat included. docs/tissue.md gives the rules."""
 
 import threading
 
@@ -7,90 +7,132 @@ import numpy as np
 from cachetools import LRUCache, cached
 from scipy import ndimage
 
+from fewslide.slides.glass import GLASS, Balanced, balance
+from fewslide.slides.marks import Marks
+from fewslide.slides.morphology import Pieces, closed, dilated, disc, local_range, opened, without_small
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
+
+__all__ = ["OVERVIEW_MPP", "disc", "find_sections", "find_stained", "find_tissue", "tissue_pixels"]
 
 OVERVIEW_MPP = 4.0
 OVERVIEW_SIDE = 4096
 GAP_UM = 120
 """Gaps narrower than this are closed. It spans a fat cell, whose walls are all that is stained."""
-STROKE_UM = 100
 HOLE_MM2 = 0.1
 SPECK_MM2 = 0.005
 DUST_MM2 = 0.0002
 """Removed before gaps are closed, which would join dust into islands."""
+CLEFT_UM = 20
+"""Narrower spaces lie between cells and fibres, and are part of the tissue."""
+LONGEST_CELL_UM = 170
+WALL_UM = 20
+"""The walls of fat cells are thinner than this."""
+SHORTEST_WALL_UM = 45
+WALLS_BLUR_MPP = 9
+"""At a coarser resolution, the walls of fat cells blur into a faint tint."""
+FLARE, FLARE_UM = 0.15, 600
+"""Stray light tints a clear space by up to this share of the depth of the stain this far round it."""
 
 
-def disc(diameter_px: float) -> np.ndarray:
-    side = max(round(diameter_px / 2), 1) * 2 + 1
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
-
-
-def _contrast(picture: np.ndarray) -> np.ndarray:
-    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-
-
-def _ink_on_glass(picture: np.ndarray, mpp: float) -> np.ndarray:
-    """Broad strokes of green, blue or black with no texture under them, as 1. Stains are never that even."""
+def _darker_than_glass(balanced: Balanced, mpp: float) -> np.ndarray:
+    """Pixels that absorb some light, other than smooth grey shadows."""
+    picture, noise = balanced.picture, balanced.noise
     red, green, blue = cv2.split(picture)
-    inky = ((red < 120) & (cv2.subtract(green, red) > 15)) | (cv2.max(cv2.max(red, green), blue) < 70)
-    strokes = cv2.morphologyEx(
-        (inky & (_contrast(picture) < 16)).view(np.uint8), cv2.MORPH_OPEN, disc(STROKE_UM / mpp)
-    )
-    return cv2.dilate(strokes, disc(STROKE_UM / mpp)) if strokes.any() else strokes
+    darkest = cv2.min(cv2.min(red, green), blue)
+    wall = (green < GLASS - max(6, round(4 * noise))) & (cv2.subtract(cv2.max(red, blue), green) > 3)
+    red, green, blue = cv2.split(cv2.blur(picture, (3, 3)))
+    least, most = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
+    dark = (least < GLASS - max(9, round(1.5 * noise))) & (darkest < GLASS - 5)
+    dark |= darkest < GLASS - max(12, round(5 * noise))
+    colour = cv2.subtract(most, least)
+    is_flat = dilated(dark & (local_range(green) <= round(3 + 2 * noise)), 2)
+    shadow = (colour <= round(2 + 0.8 * noise)) & ((least > 215) | (is_flat & (least > 165)))
+    dark &= ~shadow
+
+    # Fat at a coarse resolution and faded tissue are barely darker than glass, but have a stain's hue.
+    hue = cv2.subtract(cv2.max(red, blue), green)
+    least_hue = (2 if mpp > WALLS_BLUR_MPP else 4) + int(noise / 2)
+    faint = (hue > least_hue) & (green < GLASS - least_hue - 1) & ~dark
+    return dark | wall | opened(faint, 6)
 
 
-def glass_colour(picture: np.ndarray) -> np.ndarray:
-    """The colour of empty glass: that of bright, grey, flat pixels, or white if there are too few."""
-    sample, flat = picture[::4, ::4], _contrast(picture)[::4, ::4] < 8
-    darkest = sample.min(axis=2)
-    glass = flat & (darkest > 170) & (sample.max(axis=2) - darkest < 25)
-    scanned = glass & (darkest < 255)  # Pure white is also what unscanned areas read as.
-    for candidates in (scanned, glass):
-        if candidates.mean() > 0.02:
-            return np.median(sample[candidates], axis=0)
-    return np.full(3, 255.0)
+def _flare(balanced: Balanced, mpp: float) -> np.ndarray:
+    """Smooth spaces that only the stain round them tints."""
+    green = cv2.blur(cv2.extractChannel(balanced.picture, 1), (3, 3))
+    depth = GLASS - np.minimum(green, GLASS)
+    tint = cv2.convertScaleAbs(cv2.blur(depth, (max(round(FLARE_UM / mpp), 1),) * 2), alpha=FLARE)
+    is_faint = depth < tint
+    return is_faint & dilated(is_faint & (local_range(green) <= round(5 + 2 * balanced.noise)), 3)
+
+
+def _outline(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pieces of tissue with their gaps and small holes closed, and their pixels that are not clear."""
+    pixel_mm2 = (mpp / 1000) ** 2
+    balanced = balance(picture)
+    marks, dark = Marks(balanced, mpp), _darker_than_glass(balanced, mpp)
+    ink = marks.pen(dark)
+    dark &= ~ink
+    is_close_up = dark.size * pixel_mm2 < HOLE_MM2  # Its specks are single cells, as in a smear.
+    solid = dark
+    if not is_close_up:
+        pieces = Pieces(dark)
+        solid = pieces.where((pieces.area * pixel_mm2 >= DUST_MM2) & ~marks.is_dirt(pieces))
+    tissue = closed(solid, GAP_UM / mpp)
+    tissue &= ~marks.lines(solid, tissue)
+    if not is_close_up:
+        tissue = without_small(tissue, SPECK_MM2 / pixel_mm2)
+    if ink.any():
+        hidden = marks.under_pen(ink, tissue)
+        tissue, dark = tissue & ~ink | hidden, dark | hidden
+    tissue = ~without_small(~tissue, HOLE_MM2 / pixel_mm2)
+    return tissue, dark & tissue & ~_flare(balanced, mpp)
+
+
+def _bare_glass(dark: np.ndarray, mpp: float) -> np.ndarray:
+    """Clear spaces that are longer than any fat cell, and do not lie among thin walls."""
+    pixel_mm2 = (mpp / 1000) ** 2
+    dark = without_small(dark, DUST_MM2 / pixel_mm2)
+    spaces = Pieces(opened(~dark, CLEFT_UM / mpp - 1))
+    bare = spaces.where(spaces.length() * mpp > LONGEST_CELL_UM)
+    thin = Pieces(dark & ~dilated(opened(dark, WALL_UM / mpp), WALL_UM / mpp / 2))
+    walls = thin.where(thin.length() * mpp > SHORTEST_WALL_UM)  # Loose cells and frayed edges are shorter.
+    fat = opened(closed(walls, GAP_UM / mpp), GAP_UM / mpp / 2)
+    fat = ~without_small(~fat, HOLE_MM2 / pixel_mm2)  # Where walls have burst.
+    return bare & ~fat
 
 
 def tissue_pixels(picture: np.ndarray, mpp: float) -> np.ndarray:
-    """Pixels darker than the glass in some channel, with the gaps and small holes between them."""
-    glass = glass_colour(picture)
-    stained = cv2.inRange(cv2.blur(picture, (3, 3)), glass - 10, np.full(3, 255.0)) == 0
-    unscanned = cv2.inRange(picture, np.zeros(3), np.full(3, 12.0))  # Some converters leave these black.
-    stained &= (cv2.dilate(unscanned, np.ones((5, 5), np.uint8)) | _ink_on_glass(picture, mpp)) == 0
-    mm2 = (mpp / 1000) ** 2
-    stained = _without_small(stained, DUST_MM2 / mm2)
-    gap = disc(GAP_UM / mpp)
-    pad = len(gap)  # Without it, glass between the tissue and the image's edge would be closed too.
-    closed = cv2.morphologyEx(np.pad(stained.view(np.uint8), pad, mode="edge"), cv2.MORPH_CLOSE, gap)
-    closed = closed[pad:-pad, pad:-pad].astype(bool)
-    filled = ~_without_small(~closed, HOLE_MM2 / mm2)
-    trimmed = cv2.erode(filled.view(np.uint8), np.ones((3, 3), np.uint8))  # The pixel that blurring added.
-    return _without_small(trimmed.astype(bool), SPECK_MM2 / mm2)
+    """The pieces of tissue in an RGB picture, with their gaps and small holes closed."""
+    return _outline(picture, mpp)[0]
 
 
-def _without_small(mask: np.ndarray, min_pixels: float) -> np.ndarray:
-    """Drop small pieces, but none at the edge: the image may be a field cut from something larger."""
-    _, pieces, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    keep = stats[:, cv2.CC_STAT_AREA] >= min_pixels
-    keep[np.concatenate([pieces[0], pieces[-1], pieces[:, 0], pieces[:, -1]])] = True
-    keep[0] = False
-    return keep[pieces]
+def stained_pixels(picture: np.ndarray, mpp: float) -> np.ndarray:
+    """`tissue_pixels` without the bare glass in tears, clefts and large lumens."""
+    tissue, dark = _outline(picture, mpp)
+    return tissue & ~_bare_glass(dark, mpp)
 
 
-@cached(LRUCache(1 << 28, getsizeof=lambda area: area.pixels.nbytes), lock=threading.Lock())
+@cached(LRUCache(1 << 28, getsizeof=lambda areas: 2 * areas[0].pixels.nbytes), lock=threading.Lock())
+def _read_outline(slide: Slide, enabled: bool) -> tuple[Area, Area]:
+    view = slide.overview(max(OVERVIEW_MPP, slide.mpp), OVERVIEW_SIDE)
+    if enabled:
+        tissue, dark = _outline(view.read(view.whole), view.mpp)
+    else:
+        tissue = dark = np.ones(view.size[::-1], bool)
+    return Area(tissue, view.scale), Area(dark, view.scale)
+
+
 def find_tissue(slide: Slide, enabled: bool) -> Area:
-    """The slide's tissue or, when not `enabled`, all of it."""
-    view = slide.overview(OVERVIEW_MPP, OVERVIEW_SIDE)
-    if not enabled:
-        return Area(np.ones(view.size[::-1], bool), view.scale)
-    return Area(tissue_pixels(view.read(view.whole), view.mpp), view.scale)
+    """The slide's pieces of tissue, with their gaps and small holes closed. All of it if not `enabled`."""
+    return _read_outline(slide, enabled)[0]
 
 
+@cached(LRUCache(1 << 27, getsizeof=lambda area: area.pixels.nbytes), lock=threading.Lock())
 def find_stained(slide: Slide, enabled: bool) -> Area:
-    """The part of `find_tissue` to which a segmenter may give a class."""
-    return find_tissue(slide, enabled)
+    """The area to which a segmenter may give a class: `find_tissue` without the bare glass inside it."""
+    tissue, dark = _read_outline(slide, enabled)
+    return Area(tissue.pixels & ~_bare_glass(dark.pixels, dark.scale * slide.mpp), tissue.scale)
 
 
 def find_sections(tissue: Area) -> np.ndarray:
