@@ -160,6 +160,7 @@ def test_a_drawn_region_accepts_only_what_is_in_it():
 def test_a_region_that_was_annotated_without_the_predictions_accepts_none(corrected):
     region = box(0, 0, 200, 100)
     assert areas([LEFT, earlier(region, "Region*")], corrected) == {"Region*": 20_000}
+    assert areas([LEFT, drawn(region, "Empty*")], corrected) == {"Empty*": 20_000}
     before = [earlier(region, "Region*"), earlier(box(0, 0, 5, 5), "Stroma")]
     assert areas([LEFT, *before, OWN], corrected) == {"Region*": 20_000, "Stroma": 125}
     repeats = [drawn(box(x, 11, x + 9, 20), "Tumor") for x in (10, 30, 50)]

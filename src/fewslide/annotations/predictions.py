@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.conventions import EMPTY, IGNORE, Conventions, plain
+from fewslide.annotations.regions import SUGGESTION_MARK
 from fewslide.annotations.shapes import Drawing, Shape, parts_of, polygons_of
 from fewslide.errors import InputError
 
@@ -19,7 +20,6 @@ CHECKSUM = "fewslide checksum"
 CHANGED = "fewslide changed"
 BOX = "fewslide box"
 """A detector's prediction."""
-SUGGESTION = "fewslide suggestion"
 BEFORE_IMPORT = "fewslide before import"
 """Our import script puts it on the annotations that an image has already."""
 
@@ -134,11 +134,13 @@ class _Review:
         suggestions_are_marked = self._having(CHECKSUM).any()
         inside = self._in_each_region(self.marks), self._in_each_region(self.untouched)
         for region, marks, predictions in zip(self.regions.tolist(), *inside, strict=True):
+            if plain(self._shapes[region].name or "") == plain(EMPTY):
+                continue
             if len(marks):
                 if not (self._is_earlier[marks].any() or self._repeat(marks, predictions)):
                     accepting.append(region)
             elif len(predictions) and not self._is_earlier[region]:
-                if SUGGESTION in self._shapes[region].marks:
+                if SUGGESTION_MARK in self._shapes[region].marks:
                     is_reviewed = corrected and not len(self.marks)
                 else:
                     is_reviewed = corrected or suggestions_are_marked
