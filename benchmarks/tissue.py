@@ -24,7 +24,7 @@ def lost_labels(table):
     with table.open() as file:
         rows = [row for row in csv.DictReader(file) if row["split"] == "train"]
     for row in rows:
-        picture, mpp = overview(table.parent / row["slide"], float(row.get("mpp") or 2.5))
+        picture, mpp = overview(table.parent / row["slide"], float(row["mpp"]))
         labels, size = table.parent / row["annotations"], np.array(picture.shape[1::-1])
         if labels.suffix == ".png":
             mask = cv2.imread(str(labels), cv2.IMREAD_GRAYSCALE)

@@ -68,10 +68,11 @@ def _coverslip(picture: np.ndarray) -> np.ndarray:
 
 def _scattered(radii: tuple[int, int], count: int, width_px: int, picture: np.ndarray) -> np.ndarray:
     """Grey circles along the top and the bottom, filled if `width_px` is -1."""
-    rng, where = np.random.default_rng(0), np.zeros(picture.shape[:2], np.uint8)
+    height, width = picture.shape[:2]
+    rng, where = np.random.default_rng(0), np.zeros((height, width), np.uint8)
     for index in range(count):
         x, y = rng.uniform(), index % 2 * 0.82 + rng.uniform(0.05, 0.13)
-        centre = int(x * where.shape[1]), int(y * where.shape[0])
+        centre = int(x * width), int(y * height)
         cv2.circle(where, centre, int(rng.integers(*radii)), [1], width_px)
     return marked(picture, where, (85, 82, 80))
 
