@@ -18,7 +18,7 @@ from PIL import Image
 
 import fewslide
 
-SIDE = 96
+SIDE = 192
 TINY = {"encoder": "test_resnet", "network.encoder": "test_resnet", "network.pretrained": False}
 TINY |= {"training.tile": 64, "training.batch": 2, "training.steps": 3, "auto.windows": 6}
 TINY |= {"style.steps": 2, "swarm.tile": 32, "style.shared": True}
@@ -46,7 +46,7 @@ def write_study(folder, task, slides, shapes, classes):
     (folder / "slides").mkdir(parents=True)
     rows = ["slide,annotations,case,site,mpp,split"]
     for number in range(slides):
-        count = shapes if number == 0 else 36
+        count = shapes if number == 0 else 144
         across = int(np.ceil(count**0.5))
         side = max(SIDE, 16 * across)
         pixels = rng.integers(40, 200, (side, side, 3), np.uint8)
@@ -60,7 +60,7 @@ def write_study(folder, task, slides, shapes, classes):
                     "type": "Feature",
                     "geometry": shapely.geometry.mapping(shapely.box(x, y, x + width, y + width)),
                 }
-                | {"properties": {"classification": {"name": names[int(x // 64 + number // 10) % classes]}}}
+                | {"properties": {"classification": {"name": names[int(x // 144 + number // 10) % classes]}}}
                 for x, y in corners.tolist()
             ]
             (folder / f"slides/{number}.geojson").write_text(json.dumps(features))
