@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # About a minute's tests, which use every compiled dependency, and train and predict.
-QUICK = $(addprefix tests/test_,$(addsuffix .py,annotations devices extras masks metrics slides windows))
+QUICK = $(addprefix tests/test_,$(addsuffix .py,annotations devices extras masks metrics slide_formats slides windows))
 
 .PHONY: demo test quick lint pins wheel
 

@@ -5,8 +5,8 @@ import struct
 import imagecodecs
 import numpy as np
 import pydicom
+import pytest
 import tifffile
-from pylibCZIrw import czi
 
 TILE = 64
 
@@ -152,6 +152,7 @@ def write_dicom(path, picture, factors=(1, 2), series=None):
 
 
 def write_czi(path, *scenes):
+    czi = pytest.importorskip("pylibCZIrw.czi")
     with czi.create_czi(str(path), compression_options="zstd0:ExplicitLevel=1") as writer:
         for index, picture in enumerate(scenes):
             writer.write(picture[..., ::-1].copy(), location=(400 * index - 50, 10), scene=index)

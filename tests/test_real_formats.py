@@ -104,6 +104,8 @@ def test_no_file_is_left_out(formats):
 
 @pytest.mark.parametrize("pattern", SLIDES)
 def test_slides(formats, pattern):
+    if pattern.startswith("czi/"):
+        pytest.importorskip("pylibCZIrw")
     (path,), (mpp, size, colour) = formats.glob(f"slides/{pattern}"), SLIDES[pattern]
     if isinstance(mpp, str):
         with pytest.raises(InputError, match=mpp):

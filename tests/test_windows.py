@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,11 @@ from helpers import BRIEF
 from torch import nn
 
 import fewslide
+from fewslide.files import OutputFolder
 from fewslide.models.device import Device
+from fewslide.study import presets
+from fewslide.study.config import overridden
+from fewslide.synthetic import tumour
 from fewslide.training import loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it imitates Windows through /proc")
@@ -85,3 +90,17 @@ def test_training_and_predicting_twice_into_the_same_folders(tumour_study, like_
         result = fewslide.train(tumour_study, tmp_path / "run", settings=BRIEF)
         assert fewslide.predict(result.model, slide, tmp_path / "found")
         (tmp_path / "found" / f"{slide.stem}.geojson").unlink()
+
+
+def test_generating_the_demo_and_exporting_its_swarm(like_windows, tmp_path, monkeypatch):
+    for key, preset in presets.PRESETS.items():
+        monkeypatch.setitem(presets.PRESETS, key, overridden(preset, BRIEF))
+    with OutputFolder(tmp_path / "cohort") as folder:
+        tumour.write_cohort(folder, size=(352, 288), rounds=1)
+    assert fewslide.swarm_export(folder.path / "study.toml", tmp_path / "a.swarm").exists()
+
+
+def test_output_survives_a_code_page_that_lacks_our_letters():
+    command = [sys.executable, "-c", "from fewslide.cli import main; main()", "predict", "--help"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp932"}, capture_output=True)
+    assert done.returncode == 0 and rb"\xb5m/px" in done.stdout

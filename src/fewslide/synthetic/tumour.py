@@ -9,7 +9,7 @@ import shapely
 from fewslide.annotations.tracing import trace
 from fewslide.files import OutputFolder
 from fewslide.slides.rasters import UNLABELLED, Mosaic
-from fewslide.slides.slide import Slide
+from fewslide.slides.slide import Slide, View
 from fewslide.synthetic.canvas import Canvas, Look, scattered, smooth_noise
 from fewslide.synthetic.cohort import Case, Shapes, write_study
 
@@ -56,7 +56,8 @@ def _draw_slide(seed: int, morphology: str, look: Look, size: tuple[int, int], p
     canvas.scan(look, 0.5, path, upsample=2)
 
     # As a pathologist would: a region box, in which stroma is left to the fill class and glass is ignored.
-    view = Slide.open(path).at(1.0)
+    # The file is not opened, because it is about to be renamed, which Windows refuses for an open file.
+    view = View(Slide(path, (2 * size[0], 2 * size[1]), 0.5, key=""), level=1, step=1, scale=2.0)
     marked = Mosaic(size, view.scale)
     marked.put(0, 0, np.where(classes == UNLABELLED, np.uint8(len(CLASSES)), classes))
     region = shapely.box(*np.outer([0.1, 0.9], view.slide.size).round().ravel())

@@ -137,7 +137,8 @@ class Experts:
         return read_json(self.stage.folder / "sizes.json")
 
     def load(self) -> Swarm:
-        return Swarm(load_file(self.stage.folder / SWARM))
+        # A copy, since Windows cannot delete a file that is still mapped.
+        return Swarm(on_cpu(load_file(self.stage.folder / SWARM)))
 
 
 def fit_experts(
