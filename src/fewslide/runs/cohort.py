@@ -11,6 +11,7 @@ import numpy as np
 
 from fewslide.annotations.box_formats import yolo_class_list
 from fewslide.annotations.class_masks import class_masks
+from fewslide.annotations.mask_values import inferred_aliases
 from fewslide.errors import InputError, Problems, listed
 from fewslide.files import digest
 from fewslide.progress import say, track
@@ -53,6 +54,8 @@ class Cohort:
     @classmethod
     def gather(cls, study: Study, problems: Problems) -> "Cohort":
         """The rows whose labels can be read. The faults of the others are added to `problems`."""
+        with problems.catching("The masks"):
+            study = _with_inferred_aliases(study)
         annotated, unannotated, test = list[Sample](), list[Row](), list[Sample]()
         unlabelled, unscored = 0, []
         for row in track(study.rows, "Reading annotations", quiet=True):
@@ -140,6 +143,16 @@ def despite_damage(cohort: Cohort, work: Callable[[Cohort], T]) -> tuple[T, Coho
 
 def slide_key(row: Row) -> tuple[str, float]:
     return row.slide.key, row.slide.mpp
+
+
+def _with_inferred_aliases(study: Study) -> Study:
+    """The study with the aliases that its masks, taken together, show it to lack."""
+    settings, paths = study.settings, [row.annotations for row in study.rows if row.annotations]
+    aliases = inferred_aliases(paths, settings.conventions(settings.classes))
+    if aliases:
+        meanings = ", ".join(f"{value} for {name}" for value, name in aliases.items())
+        study.notes.append(f"The masks' values were taken to be {meanings}. Aliases can say otherwise.")
+    return replace(study, settings=settings.model_copy(update={"aliases": settings.aliases | aliases}))
 
 
 def _read_sample(row: Row, study: Study) -> Sample | None:

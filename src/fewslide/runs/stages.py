@@ -19,7 +19,7 @@ from fewslide.training.loop import CHECKPOINT
 
 T = TypeVar("T")
 R = TypeVar("R")
-FORMAT = 1
+FORMAT = 2
 """Part of every key. It goes up when the same inputs would give a stage other contents."""
 _RECORD = "stage.json"
 _asking: ContextVar[bool] = ContextVar("asking", default=False)

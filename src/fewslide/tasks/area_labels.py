@@ -20,7 +20,7 @@ def read_area_labels(row: Row, settings: Settings, notes: list[str]) -> Labels |
     assert row.annotations
     conventions = settings.conventions(settings.classes)
     if row.annotations.suffix.lower() in MASK_SUFFIXES:
-        mask = read_mask(row.annotations, row.slide, conventions, row.corrected, notes)
+        mask = read_mask(row.annotations, row.slide, conventions, row.corrected, notes, settings.fill_class)
         return Labels(mask) if mask else None
     drawing = read_drawing(row.annotations, row.slide, conventions, outlines=True)
     annotation = sort_shapes(drawing, row.slide, conventions, row.corrected)

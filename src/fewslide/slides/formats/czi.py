@@ -6,6 +6,7 @@ import numpy as np
 
 from fewslide.extras import needing
 from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
 
@@ -24,7 +25,8 @@ class CziReader(Reader):
         self.scenes = len(file.scenes_bounding_rectangle)
         scaling = file.metadata["ImageDocument"]["Metadata"].get("Scaling") or {}
         distances = (scaling.get("Items") or {}).get("Distance") or []
-        self.mpp = next((float(each["Value"]) * 1e6 for each in distances if each["@Id"] == "X"), 0) or None
+        metres = {each["@Id"]: each["Value"] for each in distances}
+        self.set_pixel_size(pixel_size(metres.get("X"), metres.get("Y"), 1e6))
 
     def read(self, level: int, window: Window) -> np.ndarray:
         def region(part: Window) -> np.ndarray:

@@ -9,6 +9,7 @@ from fastslide import FastSlide
 from fewslide.errors import InputError
 from fewslide.slides.finding import companion_folder
 from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
 MAX_SCAN_MPP = 2.0
@@ -53,7 +54,7 @@ class VsiReader(Reader):
         if (pixel.channels, pixel.dtype) != (3, "uint8"):
             raise not_brightfield(f"{pixel.channels} channels of {pixel.dtype}")
         self.levels = list(map(Level, image.level_dimensions, image.level_downsamples))
-        self.mpp = image.mpp[0] or None
+        self.set_pixel_size(pixel_size(*image.mpp))
 
     def read(self, level: int, window: Window) -> np.ndarray:
         def region(part: Window) -> np.ndarray:
