@@ -66,7 +66,7 @@ def error(found, truth):
 def test_lighting_and_marks_do_not_change_the_tissue(flaw):
     for stain, mpp in (("H&E", 4), ("faded H&E", 4), ("negative IHC", 20)):
         picture = (LIGHTING | MARKS)[flaw](laid(PIECE, cells(stain)))
-        assert error(tissue_pixels(picture, mpp), PIECE) < 0.06, stain
+        assert error(tissue_pixels(picture, mpp), PIECE) < 0.05, stain
 
 
 @pytest.mark.parametrize("flaw", ["warm", "cool", "dim", "vignette", "noise", "white padding", "stripes"])

@@ -66,6 +66,12 @@ def _flare(balanced: Balanced, mpp: float) -> np.ndarray:
     return is_faint & dilated(is_faint & (local_range(green) <= round(5 + 2 * balanced.noise)), 3)
 
 
+def _halo(balanced: Balanced, tissue: np.ndarray) -> np.ndarray:
+    """The pixels at the tissue's edge into which blur and compression have only spread its colour."""
+    depth = GLASS - np.minimum(cv2.cvtColor(balanced.picture, cv2.COLOR_RGB2GRAY), GLASS)
+    return dilated(~tissue, 2) & (depth < cv2.dilate(depth, np.ones((5, 5), np.uint8)) // 5)
+
+
 def _outline(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     """The pieces of tissue with their gaps and small holes closed, and their pixels that are not clear."""
     pixel_mm2 = (mpp / 1000) ** 2
@@ -80,6 +86,7 @@ def _outline(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
         solid = pieces.where((pieces.area * pixel_mm2 >= DUST_MM2) & ~marks.is_dirt(pieces))
     tissue = closed(solid, GAP_UM / mpp)
     tissue &= ~marks.lines(solid, tissue)
+    tissue &= ~_halo(balanced, tissue)
     if not is_close_up:
         tissue = without_small(tissue, SPECK_MM2 / pixel_mm2)
     if ink.any():
