@@ -11,7 +11,7 @@ from fewslide import InputError
 from fewslide.study.config import setting_keys, settings_from
 from fewslide.study.study import Study, choose_validation
 
-CLEAN = "slide,case,site,mpp,split\nin/a.png,007,Köln,0.5,train\nin/b.png,7,Köln,0.25,test\n"
+CLEAN = "slide,case,site,mpp,split\nin/a.png,007,Köln,0.5,train\nin/b.png,8,Köln,0.25,test\n"
 SEGMENT = {"task": "segment", "slides": "s.csv", "mpp": 1, "classes": ["Background", "Tumor stroma", "Tumor"]}
 
 
@@ -35,6 +35,8 @@ def folder(tmp_path):
         .replace("case", "Case ID")
         .replace("test", "TEST"),
         "Our cohort,,\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
+        "Slides\n" + CLEAN,
+        CLEAN.replace("8,Köln", "8,KÖLN\u200b."),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("007", "007\0"),
         CLEAN.replace("ö", "o\u0308", 1),
@@ -44,15 +46,15 @@ def test_tables_as_people_save_them(folder, table):
     rows = Study.load(write_study(folder, table)).rows
     assert [(r.name, r.case, r.site, r.slide.mpp, r.split) for r in rows] == [
         ("in/a.png", "007", "Köln", 0.5, "train"),
-        ("in/b.png", "7", "Köln", 0.25, "test"),
+        ("in/b.png", "8", "Köln", 0.25, "test"),
     ]
 
 
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (CLEAN.replace(",7,", ",007,"), "row 3: case 007 is in the test split"),
-        (CLEAN.replace("007", "p1").replace(",7,", ",P1,"), "row 3: case p1"),
+        (CLEAN.replace(",8,", ",007,"), "row 3: case 007 is in the test split"),
+        (CLEAN.replace("007", "p1").replace(",8,", ",P1,"), "row 3: case p1"),
         (CLEAN.replace("split", "splits"), "Did you mean 'split'"),
         (CLEAN.replace("test", "val"), "must be train or test"),
         (CLEAN.replace("0.25", "352.8"), "no scanner produces"),
@@ -61,6 +63,8 @@ def test_tables_as_people_save_them(folder, table):
         (CLEAN.replace("Köln", '"Köln', 1), "row 2 opens a quote"),
         (CLEAN.replace("in/a", "D:\\in\\a"), "path on a Windows computer"),
         (CLEAN.replace("a.png", "A"), "Did you mean 'a.png'"),
+        (CLEAN.replace("007", "1.23457E+11"), "a spreadsheet has rounded"),
+        ("slide,annotations,mpp\nin/a.png,in/{class}/a.png,1", "no file matches"),
         ("case,site\n1,2", "'slide' column"),
     ],
 )
@@ -69,8 +73,56 @@ def test_doubtful_tables_are_refused(folder, table, message):
         Study.load(write_study(folder, table))
 
 
-def test_cases_that_differ_by_leading_zeros_are_pointed_out(folder):
-    assert "cases 007 and 7 count as two" in Study.load(write_study(folder, CLEAN)).notes[0]
+def with_cases(folder, train, test, split="test"):
+    table = CLEAN.replace("007", train).replace(",8,", f",{test},").replace("test", split)
+    return Study.load(write_study(folder, table))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        *(("P01", other) for other in ("P 01", "p-01", "P_01", "P\u200b01", "P\u201301", "\uff3001", "'P01")),
+        ("1", "1.0"),
+        ("S21-14", "s 21/14"),
+        ("TCGA-A7-A0D9", "tcga-a7-a0d9-01Z"),
+    ],
+)
+def test_spellings_of_a_case_are_one_patient(folder, first, second):
+    assert {row.case for row in with_cases(folder, first, second, "train").rows} == {first}
+    with pytest.raises(InputError, match="Put all slides of a case on one side"):
+        with_cases(folder, first, second)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("007", "7"), ("P1", "p 01"), ("21-04", "21-4"), ("21-14", "2114"), ("Mü1", "Mu1"), ("P1", "\u04201")],
+)
+def test_cases_that_may_be_one_patient_must_be_on_one_side(folder, first, second):
+    assert f"{first} and {second} count as different" in with_cases(folder, first, second, "train").notes[0]
+    with pytest.raises(InputError, match=f"case {second} is in the test split, and case {first} in"):
+        with_cases(folder, first, second)
+
+
+@pytest.mark.parametrize(("first", "second"), [("1-11", "11-1"), ("10", "1"), ("P1", "Q1"), ("1.5", "1")])
+def test_other_cases_stay_apart(folder, first, second):
+    study = with_cases(folder, first, second)
+    assert [row.case for row in study.rows] == [first, second] and not study.notes
+
+
+def test_slides_with_one_barcode_are_one_patient(folder):
+    names = [f"TCGA-A7-A0D9-01Z-00-DX{number}.png" for number in (1, 2)]
+    for old, new in zip("ab", names, strict=True):
+        (folder / f"in/{old}.png").rename(folder / new)
+
+    def load(first, second):
+        return Study.load(
+            write_study(folder, f"slide,mpp,case,split\n{names[0]},1,{first}\n{names[1]},1,{second}")
+        )
+
+    assert [row.case for row in load(",", ",").rows] == ["TCGA-A7-A0D9"] * 2
+    assert [row.case for row in load(",", "P1,").rows] == ["P1"] * 2
+    with pytest.raises(InputError, match="both are named after the patient TCGA-A7-A0D9"):
+        load("P1,train", "P2,test")
 
 
 def test_one_slide_under_two_names_is_refused(folder):

@@ -5,11 +5,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-TCGA = re.compile(r"TCGA[-_. ](\w{2})[-_. ]([A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
+TCGA = re.compile(r"TCGA[-_. ](\w{2})[-_. ]((?=A|\w{0,3}\d)[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
 """A patient's barcode. Its groups are the codes of the site and of the patient."""
 _BLANKS = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")
 """Characters that show nothing, though Unicode does not class them as formatting."""
-_LOOKALIKES = str.maketrans("авекмнорстухαβεζηικμνορτυχ", "abekmhopctyxabezhikmnoptyx")  # noqa: RUF001
+_LOOKALIKES = str.maketrans("авекмнорстухαβεζηικμνορτυχ", "abekmhopctyxabezhikmnoptyx")
 """Cyrillic and Greek letters whose capitals look like Latin ones."""
 
 
@@ -20,9 +20,11 @@ def visible_text(text: str) -> str:
 
 
 def barcode_in(text: str) -> str | None:
-    """Return the TCGA patient that `text` names, if it names exactly one."""
-    found = {f"TCGA-{site}-{patient}".upper() for site, patient in TCGA.findall(text)}
-    return found.pop() if len(found) == 1 else None
+    """Return the TCGA patient that a name, or the last part of a path that has a barcode, names alone."""
+    for part in reversed(re.split(r"[/\\]", text)):
+        if found := {f"TCGA-{site}-{patient}".upper() for site, patient in TCGA.findall(part)}:
+            return found.pop() if len(found) == 1 else None
+    return None
 
 
 def case_key(text: str) -> str:

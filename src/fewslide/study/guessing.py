@@ -1,21 +1,19 @@
 """The task, the classes and the working resolution that a folder's annotations suggest."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
-from fewslide.annotations.box_formats import yolo_class_list
-from fewslide.annotations.conventions import IGNORE, REGION, Conventions, plain
+from fewslide.annotations.conventions import REGION, Conventions, plain
 from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
-from fewslide.files import read_text
-from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED, MaskFile
+from fewslide.annotations.regions import find_regions
 from fewslide.slides.slide import Slide
+from fewslide.study.mask_classes import MaskClasses
 
 FILL = "Other"
 POINT_SIZE_UM = 10.0
@@ -25,6 +23,8 @@ ROUNDNESS = 0.7
 """Of a circle of the same perimeter. Glomeruli and nuclei reach it, but outlines of tissue seldom do."""
 MANY = 20
 _NUMBERED = [f"class {index}" for index in range(250)]
+_ROLES = Conventions()
+"""Knows only the names that have a role of their own, such as ROI."""
 
 
 class Guess(NamedTuple):
@@ -34,52 +34,59 @@ class Guess(NamedTuple):
 
 
 class Contents:
-    """A tally of what annotation files hold."""
+    """A tally of what the annotation files in a folder hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         self._spellings: dict[str, str] = {}
-        self._listed: list[str] = []
+        self._listed: dict[str, None] = {}
         """Classes whose order a file gives."""
         self._counts: Counter[str] = Counter()
+        self._with_role: set[str] = set()
         self._sides_um: list[float] = []
         self._highest = -1
-        """The highest class number in a file that gives its classes no names."""
-        self._mask_values: set[int] = set()
-        self._masks = self._boxed_images = self._boxes = self._points = self._rounded = 0
+        """The highest class number in a YOLO file that has no list of names."""
+        self._mask_classes = MaskClasses(folder)
+        self._masks = self._class_masks = self._boxed_images = self._boxes = self._points = self._rounded = 0
         self._region_area = self._area_in_regions = 0.0
 
     def add(self, file: Path, slide: Slide) -> bool:
-        """False for a file that leaves its slide unannotated."""
+        """Count what a file holds. Return False if it leaves its slide unannotated."""
         if file.suffix.lower() in MASK_SUFFIXES:
-            values = MaskFile.over(file, Window(0, 0, *slide.size), slide.reader.canvas).values()
-            self._mask_values |= values
-            self._highest = max([self._highest, *values - {UNLABELLED}])
+            self._mask_classes.add(file, slide)
             self._masks += 1
-            self._take_names(file)
             return True
         drawing = read_drawing(file, slide, _NUMBERED)
-        drop_unreviewed(drawing, Conventions(), corrected=False)
+        drop_unreviewed(drawing, _ROLES, corrected=False)
         self._boxed_images += drawing.complete
         if file.suffix.lower() == ".txt":
-            self._take_names(file)
-        named = [shape for shape in drawing.shapes if shape.name and shape.drawn]
-        regions = [shape.geometry for shape in named if plain(str(shape.name)) == plain(REGION)]
-        marked = [shape for shape in named if plain(str(shape.name)) not in (plain(REGION), plain(IGNORE))]
-        for name, count in Counter(str(shape.name).strip() for shape in marked).items():
-            if name in _NUMBERED:
+            self._listed |= dict.fromkeys(filter(None, map(self._class_of, drawing.listed_classes)))
+        drawn = [shape for shape in drawing.shapes if shape.drawn]
+        classes = {name: self._class_of(name) for name in dict.fromkeys(shape.name for shape in drawn)}
+        marked = [shape for shape in drawn if classes[shape.name]]
+        for name, count in Counter(classes[shape.name] for shape in marked).items():
+            if name in _NUMBERED and not drawing.listed_classes:
                 self._highest = max(self._highest, _NUMBERED.index(name))
             else:
-                self._counts[self._spellings.setdefault(plain(name), name)] += count
-        self._measure(np.array([shape.geometry for shape in marked], dtype=object), regions, slide.mpp)
+                self._counts[name] += count
+        marks = np.array([shape.geometry for shape in marked], dtype=object)
+        outlines = [shape for shape in drawn if _ROLES.is_region(shape.name) or not plain(shape.name or "")]
+        self._measure(marks, find_regions(outlines, marks, slide, _ROLES, Counter()).complete, slide.mpp)
         return bool(drawing.shapes or drawing.complete)
 
-    def _take_names(self, file: Path) -> None:
-        listing = yolo_class_list(file)
-        for name in filter(None, map(str.strip, read_text(listing).splitlines() if listing else ())):
-            if (spelling := self._spellings.setdefault(plain(name), name)) not in self._listed:
-                self._listed.append(spelling)
+    def add_class_masks(self, names: Iterable[str]) -> None:
+        """Count a slide that has a mask for each of these classes."""
+        self._counts.update(filter(None, map(self._class_of, names)))
+        self._masks += 1
+        self._class_masks += 1
 
-    def _measure(self, geometries: np.ndarray, regions: list[shapely.Geometry], mpp: float) -> None:
+    def _class_of(self, name: str | None) -> str:
+        """Return the first spelling of a class, or "" for a name that is empty or has a role."""
+        if name and _ROLES.knows(name):
+            self._with_role.add(name.strip())
+            return ""
+        return self._spellings.setdefault(plain(name), name.strip()) if name and plain(name) else ""
+
+    def _measure(self, geometries: np.ndarray, regions: np.ndarray, mpp: float) -> None:
         parts = shapely.get_parts(geometries)
         points, polygons = (parts[shapely.get_dimensions(parts) == dimensions] for dimensions in (0, 2))
         bounds = shapely.bounds(polygons).reshape(-1, 4)
@@ -88,27 +95,32 @@ class Contents:
         self._boxes += int((areas > 0.99 * sizes.prod(axis=1)).sum())
         self._rounded += int((4 * np.pi * areas > ROUNDNESS * shapely.length(polygons) ** 2).sum())
         self._sides_um += [*(sizes.max(axis=1) * mpp), *[POINT_SIZE_UM] * len(points)]
-        if regions:
+        if len(regions):
             self._region_area += shapely.area(regions).sum()
             self._area_in_regions += areas[np.unique(shapely.STRtree(polygons).query(regions)[1])].sum()
 
     def guesses(self, slide_mpps: Sequence[float], notes: list[str]) -> list[Guess]:
-        classes = list(dict.fromkeys([*self._listed, *(name for name, _ in self._counts.most_common())]))
-        usual = float(np.nanmedian(slide_mpps)) if np.isfinite(slide_mpps).any() else 0
-        if self._mask_values == {0, 255} and not classes:  # As class numbers, these would be one class.
-            notes.append("The masks are black and white. Both were taken for classes: rename them.")
-            names = {"0": "Background", "255": "Foreground"}
-            meaning = Guess("aliases", names, "The class of each value in the masks. Keep this table last.")
-            return [*self._segmentation(list(names.values()), usual, notes), meaning]
-        if self._highest >= len(self._listed):
-            classes = [
-                *self._listed,
-                *_NUMBERED[len(self._listed) : self._highest + 1],
-                *classes[len(self._listed) :],
-            ]
+        """Return the settings of a study, each with its reason."""
+        of_masks, aliases = self._mask_classes.classes_and_aliases(notes)
+        numbered = _NUMBERED[: self._highest + 1]
+        if numbered:
             notes.append(
                 "The files number their classes without naming them. Rename the classes, in that order."
             )
+        spellings: dict[str, str] = {}
+        for name in (*of_masks, *numbered, *self._listed, *(name for name, _ in self._counts.most_common())):
+            spellings.setdefault(plain(name), name)
+        if roles := sorted(name for name in self._with_role if not name.endswith("*")):
+            notes.append(
+                f"These names mark regions or areas to ignore, and are no classes: {', '.join(roles)}. "
+                "To make one a class, add it to classes."
+            )
+        usual = float(np.nanmedian(slide_mpps)) if np.isfinite(slide_mpps).any() else 0
+        guesses = self._for_task(list(spellings.values()), usual, notes)
+        meaning = Guess("aliases", aliases, "The class of each value in the masks. Keep this table last.")
+        return [*guesses, meaning] if aliases else guesses
+
+    def _for_task(self, classes: list[str], usual: float, notes: list[str]) -> list[Guess]:
         side = float(np.median(self._sides_um or [0]))
         small = bool(self._sides_um) and side < LARGEST_OBJECT_UM
         if self._boxed_images > self._masks or (
@@ -147,7 +159,7 @@ class Contents:
             notes.append(
                 "No classified annotation was found, so the task and the classes are only an example."
             )
-        elif len(classes) == 1 and not self._region_area:
+        elif len(classes) == 1 and not self._region_area and not self._class_masks:
             notes.append(
                 f"Only {classes[0]} is annotated, which is too little to train on. Annotate another class, "
                 f"or draw {REGION} boxes round the fully annotated areas."
@@ -156,10 +168,16 @@ class Contents:
         if len(classes) < 2 or self._area_in_regions < 0.8 * self._region_area:
             name = self._spellings.get(plain(FILL), FILL)
             classes = list(dict.fromkeys([*(classes or ["Tumor"]), name]))
-            fill = [Guess("fill_class", name, f"The class of what is left unmarked inside a {REGION} box.")]
+            where = "by all of a slide's masks" if self._class_masks else f"inside a {REGION} box"
+            fill = [Guess("fill_class", name, f"The class of what is left unmarked {where}.")]
+        elif self._class_masks:
+            notes.append(
+                "What no class's mask marks is unlabelled. If the masks are complete, add a class for the "
+                "rest, and give it as fill_class."
+            )
         order = (
-            "A mask's value is a position in this list, from 0."
-            if self._mask_values - {0, 255}
+            "A mask's value is a position in this list, from 0, unless [aliases] gives it a class."
+            if self._masks > self._class_masks
             else "As the annotations name them."
         )
         return [
@@ -171,6 +189,6 @@ class Contents:
 
 
 def _working_mpp(wanted: float, usual: float, advice: str) -> Guess:
-    """No finer than the slides are."""
+    """Return the working resolution, which is no finer than the slides are."""
     mpp = float(f"{usual:.2g}") if usual > 1.1 * wanted else wanted
     return Guess("mpp", mpp, f"The working resolution, in µm/px. {advice}")

@@ -2,82 +2,103 @@
 
 import math
 import os
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fewslide.annotations.class_masks import CLASS_PLACEHOLDER, class_masks
 from fewslide.annotations.predictions import OwnPredictionError
 from fewslide.errors import InputError
 from fewslide.progress import track
-from fewslide.slides.finding import FLAT_SUFFIXES, SLIDE_SUFFIXES
+from fewslide.slides.finding import SLIDE_SUFFIXES, why_unreadable
 from fewslide.slides.slide import Slide
+from fewslide.study.class_patterns import class_patterns
 from fewslide.study.guessing import Contents
-from fewslide.study.pairing import TCGA, pair, shape_files
+from fewslide.study.layout import fill_from_paths
+from fewslide.study.pairing import SlideIndex, pair, shape_files
 from fewslide.study.project import EXPORTS, Entry, read_project
-from fewslide.study.sorting import folded, slides_and_masks, stem_of
-
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_NO_SITE = re.compile(
-    r"\.\.|(slide|image|img|scan|wsi|annotation|label)s?|data|raw|(un)?(annotated|labell?ed)"
-    r"|(train|test)(ing)?|val(id(ation)?)?"
-)
-_BESIDE_A_SLIDE = re.compile(r"[\s._-]*(thumb(nail)?|macro|label|preview|overview)$")
+from fewslide.study.sorting import SortedFolder
 
 
 class Inventory:
-    """`slide_mpp` stands in where neither a file nor a project states a plausible resolution."""
+    """The rows of a slide table for a folder, what their annotations hold, and the files that are not used.
+
+    `slide_mpp` stands in where neither a file nor a project states a plausible resolution.
+    """
 
     def __init__(self, folder: Path, project: Path | None, slide_mpp: float | None) -> None:
         self._folder, self._slide_mpp = folder, slide_mpp
         self.notes: list[str] = []
-        self.contents = Contents()
+        self.faults: list[str] = []
+        """Of annotation files that are in the rows, and must be mended."""
+        self.contents = Contents(folder)
         self.slide_mpps: list[float] = []
-        slides, masks = slides_and_masks(folder, self.notes)
-        entries = read_project(project, slides, self.notes) if project else list(map(Entry, slides))
-        entries = [replace(entry, path=Path(os.path.normpath(entry.path))) for entry in entries]
-        entries = entries if project else self._without_previews(entries)
-        files = [path for path in shape_files(folder) if path.parent.name != EXPORTS or not project]
-        self._candidates, unpaired = pair(list(dict.fromkeys(e.path for e in entries)), [*files, *masks])
-        for entry in reversed(entries):
-            self._candidates.setdefault(entry.path, [])[:0] = [entry.export] if entry.export else []
+        found = SortedFolder(folder)
+        self.unused = found.unused
+        self._class_masks: dict[Path, list[Path]] = defaultdict(list)
+        """The files that each path with `{class}` stands for."""
+        entries = self._entries(found, project)
+        files = [path for path in found.others if not (project and _belongs_to_project(path, folder))]
+        self._candidates = self._pair(entries, files, found.masks)
         self._listed: dict[str, tuple[Path, dict[str, str]]] = {}
+        self._used: set[Path] = set()
         for entry in track(entries, "Opening slides", quiet=True):
             self._add(entry)
+        for files in self._candidates.values():
+            self._pass_over(files, "not used: named after a slide that is left out")
+        self.unused.discard(self._used)  # A file that serves many images may have lost to another for some.
         self.rows = [row for _, row in self._listed.values()]
         if not self.rows:
-            found = "".join(f"\n{note}" for note in self.notes)
-            raise InputError(
-                f"{project or folder} holds no usable slides ({', '.join(SLIDE_SUFFIXES)}).{found}"
-            )
-        self._name_some("files fit no slide by their name, or several, and are not used", unpaired)
-        self._fill_from_paths()
+            head = f"{project or folder} holds no usable slides ({', '.join(SLIDE_SUFFIXES)})."
+            raise InputError("\n".join([head, *self.notes, *self.unused.notes()]))
+        fill_from_paths(self.rows, self.notes)
+
+    def _entries(self, found: SortedFolder, project: Path | None) -> list[Entry]:
+        if not project:
+            return [Entry(path) for path in found.slides if path not in self.unused.reasons]
+        entries = read_project(project, found.slides, self.notes)
+        self._pass_over(
+            [path for path in found.slides if not why_unreadable(path)], "not used: not in the project"
+        )
+        entries = [replace(entry, path=Path(os.path.normpath(entry.path))) for entry in entries]
+        self.unused.discard(entry.path for entry in entries)
+        return entries
+
+    def _pair(self, entries: list[Entry], files: list[Path], masks: list[Path]) -> dict[Path, list[Path]]:
+        """Return the annotation files that may be each slide's, the likeliest first."""
+        index = SlideIndex(list(dict.fromkeys(entry.path for entry in entries)))
+        patterns, taken = class_patterns(index, masks, self._folder)
+        for mask, pattern in taken.items():
+            self._class_masks[pattern].append(mask)
+        if example := next(filter(_is_pattern, self._class_masks), None):
+            self.notes.append(f"The masks' folders or names were taken for classes: {self._name(example)}.")
+        shapes = shape_files(files, masks, index, self.unused)
+        candidates, unpaired = pair(index, [*shapes, *(mask for mask in masks if mask not in taken)])
+        self._pass_over(unpaired, "not used: the name fits no slide, or several")
+        for slide, more in patterns.items():
+            candidates[slide] += more
+        for entry in reversed(entries):
+            candidates[entry.path][:0] = [entry.export] if entry.export else []
+        return candidates
+
+    def _pass_over(self, files: Sequence[Path], reason: str) -> None:
+        for file in files:
+            for each in self._class_masks.get(file, [file]):
+                self.unused.add(each, reason)
 
     def _name(self, path: Path) -> str:
-        """As the table gives it. A slide on another branch of the file system keeps its whole path."""
+        """Return a path as the table gives it. One on another branch of the file system stays whole."""
         near = path.is_relative_to(self._folder.parent)
         name = Path(os.path.relpath(path, self._folder) if near else path).as_posix()
         return f"./{name}" if name[0] in "=+-@~ " else name  # Neither a formula nor a home folder.
-
-    def _name_some(self, what: str, paths: Sequence[Path]) -> None:
-        if paths:
-            names = ", ".join(map(self._name, paths[:5])) + ", ..." * (len(paths) > 5)
-            self.notes.append(f"{len(paths)} {what}: {names}")
-
-    def _without_previews(self, entries: list[Entry]) -> list[Entry]:
-        flat = [entry.path for entry in entries if entry.path.suffix.lower() in FLAT_SUFFIXES]
-        scans = {stem_of(entry.path) for entry in entries if entry.path.suffix.lower() not in FLAT_SUFFIXES}
-        previews = {path for path in flat if stem_of(Path(_BESIDE_A_SLIDE.sub("", stem_of(path)))) in scans}
-        self._name_some("pictures are named after a slide, and were taken for previews", sorted(previews))
-        return [entry for entry in entries if entry.path not in previews]
 
     def _add(self, entry: Entry) -> None:
         name = self._name(entry.path)
         try:
             slide = Slide.open(entry.path, 1.0)
         except InputError as error:
-            self.notes.append(f"{name} is left out: {error}")
+            self.unused.add(entry.path, f"left out: {error}")
             return
         if entry.size not in (None, slide.size):
             self.notes.append(
@@ -88,42 +109,48 @@ class Inventory:
         mpp = stated or own or (self._slide_mpp and Slide.open(entry.path, self._slide_mpp, "instead").mpp)
         path, row = self._listed.setdefault(slide.key, (entry.path, {"slide": name, "annotations": ""}))
         if path != entry.path:
-            self.notes.append(f"{name} is left out, as a copy of {row['slide']}.")
+            self.unused.add(entry.path, f"left out, as a copy of {row['slide']}")
         elif "mpp" not in row:
             given = mpp and not (own and math.isclose(mpp, own, rel_tol=0.01))
             row |= {"case": "", "site": "", "mpp": f"{mpp:g}" if given else "", "split": "", **entry.cells}
             self.slide_mpps.append(mpp or math.nan)
         for file in self._candidates.pop(entry.path, []):
             if row["annotations"]:
-                self.notes.append(f"{self._name(file)} is not used, since {name} has {row['annotations']}.")
+                self._pass_over([file], "not used: the table gives the slide another annotation file")
             elif self._is_annotation(file, replace(slide, mpp=mpp or slide.mpp)):
                 row["annotations"] = self._name(file)
+                self._used.add(file)
 
     def _is_annotation(self, file: Path, slide: Slide) -> bool:
+        if _is_pattern(file):
+            self._add_class_masks(file)
+            return True
         try:
-            return self.contents.add(file, slide)
+            if self.contents.add(file, slide):
+                return True
+            self.unused.add(file, "not used: empty of annotations")
         except InputError as error:
             # A scanner's notes may be text, XML or JSON too. A faulty file of any other type must be mended.
-            certain = file.suffix.lower() not in (".txt", ".xml", ".json") and not isinstance(
+            if file.suffix.lower() not in (".txt", ".xml", ".json") and not isinstance(
                 error, OwnPredictionError
-            )
-            self.notes.append(f"{self._name(file)} {'has a fault' if certain else 'is not used'}: {error}")
-            return certain
+            ):
+                self.faults.append(f"{self._name(file)} has a fault: {error}")
+                return True
+            self.unused.add(file, f"not used: {error}")
+        return False
 
-    def _fill_from_paths(self) -> None:
-        folders = [Path(row["slide"]).parent.parts for row in self.rows]
-        slides_in = Counter(folders)
-        # A DICOM series has a folder to itself, which names the slide.
-        own = {p for row, p in zip(self.rows, folders, strict=True) if row["slide"].lower().endswith(".dcm")}
-        sites = _sites([parts[:-1] if parts in own and slides_in[parts] == 1 else parts for parts in folders])
-        for row, parts, site in zip(self.rows, folders, sites, strict=True):
-            barcode = TCGA.search(Path(row["slide"]).name) or TCGA.search(row["slide"])
-            split = next((_SPLITS[folded(part)] for part in parts if folded(part) in _SPLITS), "train")
-            row["split"] = row["split"] or split
-            row["case"] = row["case"] or (barcode[0].upper() if barcode else "")
-            row["site"] = row["site"] or site or (f"TSS-{barcode[1].upper()}" if barcode else "")
-        if any(sites):
-            self.notes.append(f"Folders were taken for sites: {', '.join(sorted(set(filter(None, sites))))}.")
+    def _add_class_masks(self, pattern: Path) -> None:
+        own = set(self._class_masks[pattern])
+        self.contents.add_class_masks(name for name, file in class_masks(pattern).items() if file in own)
+
+
+def _is_pattern(path: Path) -> bool:
+    return CLASS_PLACEHOLDER in str(path)
+
+
+def _belongs_to_project(path: Path, folder: Path) -> bool:
+    """Whether a file is one that QuPath keeps for a project, or that our script exported from it."""
+    return path.parent.name == EXPORTS or (path.suffix == ".qpdata" and path.parent.parent == folder / "data")
 
 
 def _plausible(path: Path, mpp: float | None) -> float | None:
@@ -131,15 +158,3 @@ def _plausible(path: Path, mpp: float | None) -> float | None:
         return Slide.open(path, mpp).mpp
     except InputError:
         return None
-
-
-def _sites(folders: Sequence[Sequence[str]]) -> list[str]:
-    """The first folder in which the slides' paths differ, unless there is about one for each slide."""
-    names = [[part for part in parts if not _NO_SITE.fullmatch(folded(part))] for parts in folders]
-    for depth in range(max(map(len, names))):
-        sites = [parts[depth] if depth < len(parts) else "" for parts in names]
-        if len(set(sites)) > max(len(sites) / 3, 8) or any(map(TCGA.search, sites)):
-            break
-        if len(set(sites)) > 1:
-            return sites
-    return [""] * len(folders)

@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 
 from fewslide.errors import InputError, Problems, did_you_mean
+from fewslide.study.cases import barcode_in, lookalikes
 from fewslide.study.config import TABLE, given_settings, salvaged_settings
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row, read_table, resolve
 
 STUDY = "study.toml"
+_ALIKE = (
+    "They differ only in leading zeros, which spreadsheets drop, in a break between digits, or in accents "
+    "or letters that look alike."
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Study:
             return None
         before = len(problems.found)
         rows = _without_leaks(read_table(table, notes, problems), problems)
-        _note_leading_zeros(rows, notes)
+        _check_lookalikes(rows, notes, problems)
         if not settings:
             return None
         sites = sorted({row.site for row in rows if row.split == "train"})
@@ -72,9 +77,10 @@ class Study:
 
 
 def _without_leaks(rows: list[Row], problems: Problems) -> list[Row]:
-    """The first row of each slide. A second one is a problem, and so is a case in both splits."""
+    """Return the first row of each slide. A second one is a problem, and so is a patient in both splits."""
     first_of_case: dict[str, Row] = {}
     first_of_file: dict[str, Row] = {}
+    first_of_barcode: dict[str, Row] = {}
     for row in rows:
         with problems.catching(row.place):
             twin = first_of_file.setdefault(row.slide.key, row)
@@ -88,16 +94,37 @@ def _without_leaks(rows: list[Row], problems: Problems) -> list[Row]:
                     f"case {row.case} is in the {row.split} split here and in the {other.split} split in "
                     f"{other.place}. Put all slides of a case on one side."
                 )
+            barcode = barcode_in(row.name)
+            other = first_of_barcode.setdefault(barcode, row) if barcode else row
+            if other.split != row.split:
+                raise InputError(
+                    f"{row.name} is in the {row.split} split and {other.name} in the {other.split} split "
+                    f"({other.place}), but both are named after the patient {barcode}. Put them on one side."
+                )
     return list(first_of_file.values())
 
 
-def _note_leading_zeros(rows: list[Row], notes: list[str]) -> None:
-    first: dict[str, str] = {}
-    for case in dict.fromkeys(row.case for row in rows):
-        if (other := first.setdefault(case.lstrip("0"), case)) != case:
+def _check_lookalikes(rows: list[Row], notes: list[str], problems: Problems) -> None:
+    """Refuse cases that may be one patient on both sides of the split, and note other lookalikes."""
+    row_of = {row.case: row for row in reversed(rows) if row.case != row.name}
+    for cases in lookalikes(reversed(row_of)):
+        first, *others = (row_of[case] for case in cases)
+        if other := next((row for row in others if row.split != first.split), None):
+            problems.add(
+                other.place,
+                f"case {other.case} is in the {other.split} split, and case {first.case} in the "
+                f"{first.split} split ({first.place}). {_ALIKE} If they are one patient, write them alike "
+                "and put them on one side. If they are two, give one of them another name.",
+            )
+        else:
             notes.append(
-                f"The cases {other} and {case} count as two patients. If they are one, whose leading zeros "
-                "a spreadsheet has dropped, write them alike."
+                f"The cases {' and '.join(cases)} count as different patients. If they are one, write them "
+                "alike."
+            )
+    for kind, names in (("sites", {row.site for row in rows}), ("scanners", {row.scanner for row in rows})):
+        for group in lookalikes(sorted(names)):
+            notes.append(
+                f"The {kind} {' and '.join(group)} are kept apart. If they are one, write them alike."
             )
 
 

@@ -4,15 +4,20 @@ import json
 import math
 import os
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
-from fewslide.errors import InputError
+from fewslide.errors import InputError, listed
 from fewslide.files import create, csv_text
 from fewslide.study.config import TABLE
 from fewslide.study.guessing import Guess
 from fewslide.study.inventory import Inventory
+from fewslide.study.records import read_records
 from fewslide.study.study import STUDY
+from fewslide.study.unused import MOST_NAMED, Unused
+from fewslide.study.workbook import WORKBOOK_SUFFIXES
 
 _EXAMPLES = """
 # To give other names in the annotations a class, or to ignore them. Keep this table last.
@@ -44,6 +49,9 @@ def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
     root, project = _folder_and_project(given)
     inventory = Inventory(root, project, slide_mpp)
     rows, notes = inventory.rows, inventory.notes
+    listing = _name_unused(inventory.unused, root, notes)
+    notes += listed(inventory.faults).splitlines()
+    notes += _notes_on_workbooks(root)
     guesses = inventory.contents.guesses(inventory.slide_mpps, notes)
     annotated = sum(bool(row["annotations"]) for row in rows)
     if project and not annotated:
@@ -63,12 +71,35 @@ def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
         )
     if not any(row["split"].casefold() == "test" for row in rows):
         notes.append("No slide is set aside for testing. Put 'test' in the split column of some cases.")
-    create({root / TABLE: csv_text(rows), root / STUDY: _study_text(guesses, notes)})
+    create({root / TABLE: csv_text(rows), root / STUDY: _study_text(guesses, notes), **listing})
     return Draft(root / STUDY, len(rows), annotated, notes)
 
 
+def _name_unused(unused: Unused, root: Path, notes: list[str]) -> dict[Path, str]:
+    """Name the unused files in `notes`. If they are too many, return a file to write that names them."""
+    if len(unused.reasons) <= MOST_NAMED:
+        notes += unused.notes()
+        return {}
+    names = (f"unused-files{f'-{number}' if number > 1 else ''}.csv" for number in count(1))
+    name = next(name for name in names if not os.path.lexists(root / name))
+    notes += unused.notes(name)
+    return {root / name: csv_text(unused.rows())}
+
+
+def _notes_on_workbooks(root: Path) -> list[str]:
+    notes = []
+    for path in sorted(root.glob("[!.~]*")):
+        with suppress(InputError):
+            if path.suffix.lower() in WORKBOOK_SUFFIXES and read_records(path, []):
+                notes.append(
+                    f"{path.name} looks like a slide table, and is left as it is. To use it and not {TABLE}, "
+                    f"write slides = {_toml(path.name)} in {STUDY}."
+                )
+    return notes
+
+
 def _folder_and_project(given: Path) -> tuple[Path, Path | None]:
-    """A project deeper in the folder may hold only some of its slides, so it gives no list."""
+    """Return the folder, and the QuPath project at its top. One deeper down may lack some of the slides."""
     if given.is_file() and given.suffix.lower() == ".qpproj":
         return given.parent, given
     if not given.is_dir():
@@ -92,7 +123,7 @@ def _study_text(guesses: list[Guess], notes: list[str]) -> str:
 
 
 def _toml(value: object) -> str:
-    """JSON's strings, numbers and lists are TOML's too, but for one control character."""
+    """Return a string, number or list as TOML, which writes them as JSON does but for one character."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
