@@ -10,8 +10,10 @@ from helpers import noise
 from PIL import Image
 
 from fewslide import InputError
+from fewslide.annotations.class_masks import class_masks
 from fewslide.annotations.conventions import Conventions
-from fewslide.annotations.masks import class_masks, inferred_aliases, mask_values, read_mask
+from fewslide.annotations.mask_values import inferred_aliases
+from fewslide.annotations.masks import mask_values, read_mask
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 

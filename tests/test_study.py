@@ -9,7 +9,8 @@ from PIL import Image
 
 from fewslide import InputError
 from fewslide.study.config import setting_keys, settings_from
-from fewslide.study.study import Study, choose_validation
+from fewslide.study.study import Study
+from fewslide.study.validation import choose_validation
 
 CLEAN = "slide,case,site,mpp,split\nin/a.png,007,Köln,0.5,train\nin/b.png,8,Köln,0.25,test\n"
 SEGMENT = {"task": "segment", "slides": "s.csv", "mpp": 1, "classes": ["Background", "Tumor stroma", "Tumor"]}

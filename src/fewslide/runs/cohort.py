@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fewslide.annotations.box_formats import yolo_class_list
+from fewslide.annotations.class_lists import yolo_class_list
 from fewslide.annotations.class_masks import class_masks
 from fewslide.annotations.mask_values import inferred_aliases
 from fewslide.errors import InputError, Problems, listed

@@ -105,7 +105,8 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
     model = _starting_model(job, encoder)
     lesson = Lesson(sampler, validation, training, settings.network.frozen, job.frozen_norm, job.styles)
     if settings.network.is_yolo:
-        from fewslide.runs.yolo_fitting import YoloDetector, fit_yolo
+        from fewslide.models.yolo import YoloDetector
+        from fewslide.runs.yolo_fitting import fit_yolo
 
         assert isinstance(model.network, YoloDetector)
         history = fit_yolo(model.network, lesson, job.start is None, settings, device, name, folder)

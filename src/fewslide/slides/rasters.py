@@ -100,9 +100,6 @@ class MaskFile:
     def codes(self) -> set[int]:
         return set(Histogram.of(self.parts()).pixels)
 
-    def values(self) -> set[int]:
-        return self.codes() - {CLEAR}
-
     def _codes(self, window: Window) -> np.ndarray:
         reader = open_mask_file(self.path)
         with decoding(self.path):

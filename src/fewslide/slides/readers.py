@@ -12,7 +12,7 @@ from PIL import Image
 
 from fewslide.errors import InputError
 from fewslide.slides.decoded import TOO_LARGE
-from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES, companion_folder
+from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES, companion_folder, why_unreadable
 from fewslide.slides.formats.base import PictureReader, Reader
 from fewslide.slides.formats.czi import CziReader
 from fewslide.slides.formats.flat import FlatReader
@@ -54,6 +54,8 @@ def lacks_memory(error: BaseException) -> bool:
 
 
 def open_slide_file(path: Path) -> Reader:
+    if reason := why_unreadable(path):
+        raise InputError(f"{path.name} cannot be used: {reason}.")
     return _open(path, False, file_version(path))
 
 

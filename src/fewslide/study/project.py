@@ -9,8 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from fewslide.errors import InputError, located
 from fewslide.files import read_json
-from fewslide.study.sorting import folded
-from fewslide.study.table import column_of, resolve
+from fewslide.study.naming import folded
+from fewslide.study.records import column_of
+from fewslide.study.table import resolve
 
 EXPORTS = "fewslide-annotations"
 """The folder in a project that our script exports to, as FILE_NAME.ENTRY_ID.geojson."""

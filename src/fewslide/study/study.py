@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fewslide.errors import InputError, Problems, did_you_mean
 from fewslide.study.cases import barcode_in, lookalikes
 from fewslide.study.config import TABLE, given_settings, salvaged_settings
@@ -126,20 +124,3 @@ def _check_lookalikes(rows: list[Row], notes: list[str], problems: Problems) -> 
             notes.append(
                 f"The {kind} {' and '.join(group)} are kept apart. If they are one, write them alike."
             )
-
-
-def choose_validation(counts: Mapping[str, np.ndarray], share: float, seed: int) -> list[str]:
-    """Draw cases to hold out, given the amount of each class in each annotated case.
-
-    A case is passed over if holding it out would leave training with under half of some class.
-    """
-    cases = sorted(counts)
-    wanted = max(round(len(cases) * share), 1) if share else 0
-    total = np.sum([counts[case] for case in cases], axis=0)
-    left, chosen = total, list[str]()
-    for index in np.random.default_rng(seed).permutation(len(cases)):
-        remaining = left - counts[cases[index]]
-        if len(chosen) < min(wanted, len(cases) - 1) and (remaining >= total / 2).all():
-            left = remaining
-            chosen.append(cases[index])
-    return sorted(chosen)

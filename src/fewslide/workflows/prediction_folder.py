@@ -8,7 +8,8 @@ from typing import Any
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder, write_csv
 from fewslide.slides.slide import Slide
-from fewslide.study.sorting import GEOJSON, OUTPUTS, folded
+from fewslide.study.naming import folded
+from fewslide.study.sorting import GEOJSON, OUTPUTS
 
 SUMMARY = "summary.csv"
 Rows = list[dict[str, Any]]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fewslide.annotations.qupath import write_geojson
+from fewslide.annotations.geojson_writer import write_geojson
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable

@@ -11,8 +11,8 @@ from PIL import Image
 
 from fewslide.annotations.conventions import REGION
 from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.geojson_writer import feature, write_geojson
 from fewslide.annotations.labels import Labels
-from fewslide.annotations.qupath import feature, write_geojson
 from fewslide.annotations.regions import SUGGESTION_MARK
 from fewslide.errors import InputError
 from fewslide.evidence.coverage import Choice, choose
@@ -30,7 +30,8 @@ from fewslide.slides.grid import Bounds
 from fewslide.slides.rasters import Area, Without
 from fewslide.slides.tissue import find_tissue
 from fewslide.study.classes import require_same_classes
-from fewslide.study.sorting import REGIONS, SHEET, folded
+from fewslide.study.naming import folded
+from fewslide.study.sorting import REGIONS, SHEET
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.workflows.findings import Findings, publish, reserve
