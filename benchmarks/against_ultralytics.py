@@ -11,11 +11,12 @@ from measure import run, run_command
 from mosaic import write_mosaic
 
 import fewslide
+from fewslide.cohort.cohort import Cohort
 from fewslide.files import write_json
-from fewslide.models.bundle import CARD, WEIGHTS, Card, class_colours
+from fewslide.loading.study import load_study
+from fewslide.models.bundle import CONFIG, WEIGHTS, ModelConfig
+from fewslide.models.colours import class_colours
 from fewslide.models.encoders import EncoderSpec
-from fewslide.runs.cohort import Cohort
-from fewslide.study.study import Study
 
 PEERS = Path(__file__).parent / "peers"
 WINDOW, OVERLAP, CONFIDENCE = 1024, 64, 0.25
@@ -34,10 +35,10 @@ def export(study, folder):
 
 
 def race_training(python, study_path, folder, epochs):
-    study = Study.load(study_path)
+    study = load_study(study_path)
     export(study, folder)
     peer, settings = run(python, PEERS / "fit.py", folder, epochs), study.settings
-    card = Card(
+    config = ModelConfig(
         **settings.model_dump(include={"task", "classes", "mpp"}),
         colours=class_colours(len(settings.classes)),
         architecture="yolov8n",
@@ -46,7 +47,7 @@ def race_training(python, study_path, folder, epochs):
         overlap=OVERLAP,
         confidence=CONFIDENCE,
     )
-    write_json(folder / CARD, card.model_dump())
+    write_json(folder / CONFIG, config.model_dump())
     goal = fewslide.evaluate(folder, study_path, folder / "scores").metrics["test"]["mean"]
     print(f"Ultralytics, {epochs} epochs: {peer}; mAP50 {goal:.3f}", flush=True)
     for steps in (50, 100, 200, 400, 800):

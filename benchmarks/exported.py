@@ -9,7 +9,7 @@ import shapely
 from PIL import Image
 
 import fewslide
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 
 def exported_dice(study, model, out):
@@ -38,4 +38,4 @@ if __name__ == "__main__":
     parser.add_argument("study", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    print(exported_dice(Study.load(options.study), options.model, options.out))
+    print(exported_dice(load_study(options.study), options.model, options.out))

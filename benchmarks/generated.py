@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 import fewslide
+from fewslide.cohort.cohort import Cohort
 from fewslide.files import OutputFolder
+from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import judge
-from fewslide.metrics.boxes import Matches, first_choices
-from fewslide.models.bundle import Model
+from fewslide.inference.scoring import score_slides
+from fewslide.loading.study import load_study
 from fewslide.models.device import Device
-from fewslide.runs.cohort import Cohort
-from fewslide.study.study import Study
 from fewslide.synthetic import kidney
+from fewslide.tasks.detection.matching import Matches, first_choices
 
 
 def sizes(out):
@@ -22,11 +22,11 @@ def sizes(out):
     with OutputFolder(out / "cohort") as folder:
         kidney.write_cohort(folder, section=(1300, 520), diameters=(16, 300), counts=(8, 0, 4))
     result = fewslide.train(folder.path, out / "run", method="supervised", settings={"training.steps": 300})
-    predictor = Predictor(Model.load(result.model), Device.choose())
-    judged = judge(predictor, Cohort.read(Study.load(folder.path)).test, "")
+    predictor = Predictor(load_model(result.model), Device.choose())
+    scored_slides = score_slides(predictor, Cohort.read(load_study(folder.path)).test, "")
     for name, large in (("16 px", False), ("300 px", True)):
         parts = []
-        for item in judged:
+        for item in scored_slides:
             sides = (item.sample.labels.boxes, first_choices(item.predicted.boxes))
             truth, found = (boxes[(boxes.sizes.max(axis=1) > 140) == large] for boxes in sides)
             truth.classes[:], found.classes[:] = 0, 0  # Whether an object is found, whatever its class.
@@ -34,7 +34,7 @@ def sizes(out):
         pooled = Matches.pooled(parts)
         scores = {
             key: np.round(value[0], 3).item()
-            for key, value in pooled.scores_at(predictor.card.confidence).items()
+            for key, value in pooled.scores_at(predictor.config.confidence).items()
         }
         print(f"{name}: {pooled.truth[0]} objects, {scores}")
 

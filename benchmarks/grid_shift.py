@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import fewslide
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 SIDE, ACROSS, MARGIN = 448, 5, 640
 
@@ -18,7 +18,7 @@ def main():
     parser.add_argument("study", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    study = Study.load(options.study)
+    study = load_study(options.study)
     rows = [row for row in study.rows if row.split == "test" and min(row.slide.size) >= SIDE][: ACROSS**2]
     patches = np.array([np.asarray(Image.open(row.slide.path))[:SIDE, :SIDE] for row in rows])
     mosaic = np.vstack([np.hstack(line) for line in np.split(patches, ACROSS)])

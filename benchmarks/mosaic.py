@@ -13,8 +13,8 @@ import numpy as np
 import tifffile
 
 from fewslide.files import flush_to_disk
+from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window, assemble, cover
-from fewslide.study.study import Study
 
 TILE = 256
 GLASS = 240
@@ -22,7 +22,7 @@ GLASS = 240
 
 def regions_of(study_path, most=36):
     """Square crops of the test rows at the working resolution, and that resolution."""
-    study = Study.load(study_path)
+    study = load_study(study_path)
     views = [row.slide.at(study.settings.mpp) for row in study.rows if row.split == "test"]
     side = int(np.median([min(view.size) for view in views])) // 128 * 128
     fitting = [view for view in views if min(view.size) >= side]

@@ -11,8 +11,8 @@ import numpy as np
 from measure import run_command
 from studies import write_study
 
+from fewslide.loading.study import load_study
 from fewslide.slides.slide import Slide
-from fewslide.study.study import Study
 from fewslide.synthetic.canvas import write_pyramid
 
 
@@ -29,7 +29,7 @@ def main():
     parser.add_argument("study", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options, passed_on = parser.parse_known_args()
-    study = Study.load(options.study)
+    study = load_study(options.study)
     for name, copies in {"onefold": (1, 1), "tenfold": (2, 5)}.items():
         folder = options.out / name
         folder.mkdir(parents=True, exist_ok=True)

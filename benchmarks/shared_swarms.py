@@ -7,7 +7,7 @@ from pathlib import Path
 from studies import write_study
 
 import fewslide
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 HOSPITALS = 3
 
@@ -29,7 +29,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", help="The names of the arms to run.")
     options = parser.parse_args()
-    out, rows = options.out.resolve(), Study.load(options.study).rows
+    out, rows = options.out.resolve(), load_study(options.study).rows
     hospitals, swarms = dealt(rows), [str(out / f"alone-{number}.swarm") for number in range(HOSPITALS)]
     bare = [row if row.split == "test" else replace(row, annotations=None) for row in hospitals[0]]
     arms = {f"alone-{number}": (own, []) for number, own in enumerate(hospitals)}

@@ -1,7 +1,7 @@
 """A study with other rows."""
 
 from fewslide.files import write_csv
-from fewslide.study.config import load_settings
+from fewslide.loading.settings import load_settings
 
 
 def write_study(original, rows, folder):

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fewslide.methods.style import fit_translators
+from fewslide.cohort.cohort import Cohort
+from fewslide.loading.settings import load_settings
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.methods.style.cycle_gan import translate
+from fewslide.methods.style.networks import Generator
+from fewslide.methods.style.translators import fit_translators
 from fewslide.metrics.fidelity import frechet_distance, mean_ssim
 from fewslide.models.encoders import Encoder
 from fewslide.models.features import Embedder, Frozen
-from fewslide.models.translators import Generator
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
 from fewslide.slides.grid import Window
+from fewslide.stages.cache import Stages
 from fewslide.study.assignments import assignment
-from fewslide.study.config import load_settings
-from fewslide.study.study import Study
-from fewslide.training.cycle_gan import translate
 
 SIDE, CROPS, SPLITS = 128, 240, 50
 
@@ -76,8 +76,8 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    study = Study.load(options.study, dict(map(assignment, options.set)))
-    run = Run(study, Cohort.read(study), Stages(options.out / "stages"))
+    study = load_study(options.study, dict(map(assignment, options.set)))
+    run = start_run(study, Cohort.read(study), Stages(options.out / "stages"))
     translators, device = fit_translators(run), run.device
     embedder = Frozen(Embedder, Encoder.find("inception_v3.tv_in1k"), device.name)()
 

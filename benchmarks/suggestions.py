@@ -14,7 +14,7 @@ from measure import run_command
 from studies import write_study
 
 import fewslide
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 
 def drawn_like(chosen, rows, seed):
@@ -33,7 +33,7 @@ def main():
     parser.add_argument("-n", type=int, required=True)
     parser.add_argument("--out", type=Path, required=True)
     options, passed_on = parser.parse_known_args()
-    rows, out = Study.load(options.study).rows, options.out.resolve()
+    rows, out = load_study(options.study).rows, options.out.resolve()
     train = [row for row in rows if row.split == "train"]
 
     def study_with(names, folder):

@@ -8,13 +8,13 @@ from pathlib import Path
 import segmentation_models_pytorch as smp
 import torch
 
-from fewslide.models.bundle import Model
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.study import Study
+from fewslide.cohort.cohort import Cohort
+from fewslide.inference.loading import blank_model
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.stages.cache import Stages
 from fewslide.training.loop import Schedule, train
-from fewslide.training.steps import Lesson, Supervised
+from fewslide.training.steps import Supervised, TrainingData
 from fewslide.training.tiles import Sampler, TileSet
 
 WARM_UP = 2
@@ -32,9 +32,11 @@ class Timed(Supervised):
 
 def own_step(run, steps, folder):
     training = run.plan.training
-    tiles = TileSet.of(run.annotated, run.task, run.settings.mpp, len(run.card.classes), training)
-    lesson = Lesson(Sampler.weighted(tiles, run.task, training, 0, 0), tiles.split(0, 0)[0], training)
-    step = Timed(Model.blank(run.card), lesson, run.device)
+    tiles = TileSet.of(run.annotated, run.task, run.settings.mpp, len(run.config.classes), training)
+    training_data = TrainingData(
+        Sampler.weighted(tiles, run.task, training, 0, 0), tiles.split(0, 0)[0], training
+    )
+    step = Timed(blank_model(run.config), training_data, run.device)
     step.spans = []
     train(step, Schedule(WARM_UP + steps, 1000, lambda _: 1e-4), 0, folder, "")
     whole = step.spans[-1][1] - step.spans[WARM_UP - 1][1]
@@ -42,7 +44,7 @@ def own_step(run, steps, folder):
 
 
 def plain_step(run, steps):
-    batch, side, classes = run.plan.training.batch, run.plan.training.tile, len(run.card.classes)
+    batch, side, classes = run.plan.training.batch, run.plan.training.tile, len(run.config.classes)
     network = smp.UnetPlusPlus("tu-efficientnet_b0", encoder_weights=None, classes=classes).to(
         run.device.name
     )
@@ -66,9 +68,9 @@ if __name__ == "__main__":
     parser.add_argument("study", type=Path)
     parser.add_argument("--steps", type=int, default=5)
     options = parser.parse_args()
-    study = Study.load(options.study, {"preset": "paper", "method": "supervised"})
+    study = load_study(options.study, {"preset": "paper", "method": "supervised"})
     with tempfile.TemporaryDirectory() as name:
-        run = Run(study, Cohort.read(study), Stages(Path(name)))
+        run = start_run(study, Cohort.read(study), Stages(Path(name)))
         own, waiting = own_step(run, options.steps, Path(name))
     plain = plain_step(run, options.steps)
     print(f"{run.device}: {own:.2f} s, {waiting:.1%} waiting; plain {plain:.2f} s; {plain / own:.1f}x")

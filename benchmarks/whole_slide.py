@@ -9,36 +9,38 @@ from measure import run_command
 from mosaic import write_mosaic
 
 from fewslide.inference.compiled import Compiler
-from fewslide.models.bundle import Model
+from fewslide.inference.loading import load_model
 from fewslide.models.device import Device
 from fewslide.slides.grid import cover
 from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import find_tissue
-from fewslide.threads import ahead
+from fewslide.threads import prefetch
 
 SAMPLE = 60
 
 
 def bare_seconds(model, path):
     """Of decoding and the compiled network on all cores, for the windows with tissue. A sample is timed."""
-    card, device, slide = model.card, Device.choose("cpu"), Slide.open(path)
-    view, tissue = slide.at(card.mpp), find_tissue(slide, True)
-    windows = [w for w in cover(view.size, card.window, card.overlap) if tissue.touches(w.level0(view.scale))]
-    whole = [window for window in windows if window[2:] == (card.window,) * 2]
+    config, device, slide = model.config, Device.choose("cpu"), Slide.open(path)
+    view, tissue = slide.at(config.mpp), find_tissue(slide, True)
+    windows = [
+        w for w in cover(view.size, config.window, config.overlap) if tissue.touches(w.level0(view.scale))
+    ]
+    whole = [window for window in windows if window[2:] == (config.window,) * 2]
     sample, network = whole[:: max(len(whole) // SAMPLE, 1)], device.place(model.network).eval()
 
     def maps(window):
         return network.maps(device.images(view.read(window)[None]))
 
     with (
-        Compiler(network, card.window, device).serving(len(whole)),
+        Compiler(network, config.window, device).serving(len(whole)),
         device.in_streams(len(sample)) as streams,
     ):
-        list(ahead(maps, sample[:4], streams))
+        list(prefetch(maps, sample[:4], streams))
         start = time.perf_counter()
-        list(ahead(maps, sample, streams))
+        list(prefetch(maps, sample, streams))
         seconds = time.perf_counter() - start
-    return seconds / len(sample) * sum(w.width * w.height for w in windows) / card.window**2
+    return seconds / len(sample) * sum(w.width * w.height for w in windows) / config.window**2
 
 
 def main():
@@ -54,7 +56,7 @@ def main():
             slide = Path(out) / "slide.svs"
             mm2 = write_mosaic(slide, options.study, 100_000, 0.25, wanted, pieces=2)
             own = run_command("predict", options.model, slide, "--out", out)
-            bare = bare_seconds(Model.load(options.model), slide)
+            bare = bare_seconds(load_model(options.model), slide)
         print(f"{mm2:.0f} mm²: {own}; bare {bare:.1f} s; {own.seconds / bare:.2f} times that", flush=True)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import shapely
 from PIL import Image
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.files import write_csv
-from fewslide.models.bundle import Card, class_colours
+from fewslide.loading.study import load_study
+from fewslide.models.bundle import ModelConfig
+from fewslide.models.colours import class_colours
 from fewslide.models.encoders import EncoderSpec
-from fewslide.runs.cohort import Cohort
 from fewslide.slides.slide import Slide
-from fewslide.study.study import Study
 from fewslide.synthetic.canvas import write_pyramid
 
 TINY = {
@@ -65,7 +66,7 @@ def geojson(path, features):
     return path
 
 
-def card(task="segment", classes=("A", "B"), **changes):
+def config(task="segment", classes=("A", "B"), **changes):
     fields = {
         "mpp": 1.0,
         "architecture": "light",
@@ -73,7 +74,9 @@ def card(task="segment", classes=("A", "B"), **changes):
         "overlap": 64,
         "encoder": EncoderSpec(architecture="test_resnet"),
     }
-    return Card(task=task, classes=list(classes), colours=class_colours(len(classes)), **fields | changes)
+    return ModelConfig(
+        task=task, classes=list(classes), colours=class_colours(len(classes)), **fields | changes
+    )
 
 
 def write_study(folder, table, task="segment", extra=""):
@@ -87,9 +90,9 @@ def read_one(folder, annotations, task="segment", extra="", picture=None, correc
     """The labels that a file gives a slide at 1 µm/px, or None, and the notes."""
     Image.fromarray(noise((200, 100)) if picture is None else picture).save(folder / "a.png")
     table = f"slide,annotations,case,mpp,corrected\na.png,{annotations},1,1,{corrected}"
-    study = Study.load(write_study(folder, table, task, extra))
+    study = load_study(write_study(folder, table, task, extra))
     cohort = Cohort.read(study)
-    return cohort.annotated[0].labels if cohort.annotated else None, study.notes
+    return cohort.annotated[0].labels if cohort.annotated else None, [*study.notes, *cohort.notes]
 
 
 def read_shapes(path):

@@ -6,25 +6,26 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, TINY, card, noise, read_shapes
+from helpers import BRIEF, TINY, config, noise, read_shapes
 from sklearn.linear_model import Ridge
 
 import fewslide
 from fewslide.annotations.labels import Boxes
-from fewslide.methods.auto import guard
-from fewslide.methods.auto.experts import Swarm, solve
+from fewslide.cohort.cohort import Cohort
+from fewslide.inference.loading import blank_model
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.methods.auto import validation_gate
+from fewslide.methods.auto.experts import RidgeExperts, solve
 from fewslide.methods.auto.pool import choose_pool
-from fewslide.methods.auto.teacher import dithered
-from fewslide.models.bundle import Model
+from fewslide.models.bundle import OpinionSpec
 from fewslide.models.encoders import EncoderSpec
 from fewslide.models.features import PatchFeatures
-from fewslide.models.second_opinion import OpinionSpec
-from fewslide.runs.cohort import Cohort
 from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.study import Study
-from fewslide.tasks.base import Tile
-from fewslide.tasks.box_loss import _targets
+from fewslide.stages.cache import Stages
+from fewslide.tasks.detection.training import _targets
+from fewslide.tasks.samples import Tile
+from fewslide.tasks.segmentation.soft_labels import dithered
 from fewslide.training.colour import density_moments, mixed_densities, moment_match
 
 ENCODER = EncoderSpec(architecture="test_resnet")
@@ -41,7 +42,7 @@ def case(rng, tumour_at):
 
 def test_one_cases_expert_is_a_ridge_regression():
     vectors, shares = case(np.random.default_rng(0), 0)
-    swarm = Swarm(solve([(vectors, shares)], 1, ridge=0.5))
+    swarm = RidgeExperts(solve([(vectors, shares)], 1, ridge=0.5))
     scaled = ((vectors - swarm.mean) / swarm.spread).numpy()
     expected = Ridge(alpha=0.5 * len(vectors)).fit(scaled, shares.numpy()).predict(scaled)
     weight, bias = swarm.mean_map()
@@ -51,7 +52,7 @@ def test_one_cases_expert_is_a_ridge_regression():
 
 def test_the_experts_that_resemble_a_window_beat_their_plain_mean():
     rng = np.random.default_rng(0)
-    swarm, (vectors, shares) = Swarm(solve([case(rng, -1), case(rng, 1)], 1, ridge=0.1)), case(rng, 1)
+    swarm, (vectors, shares) = RidgeExperts(solve([case(rng, -1), case(rng, 1)], 1, ridge=0.1)), case(rng, 1)
     weight, bias = swarm.mean_map()
     assert (swarm(vectors, 1) - shares).square().mean() < (vectors @ weight.T + bias - shares).square().mean()
 
@@ -81,8 +82,8 @@ def test_restyling_gives_the_other_sites_moments_and_leaves_glass_white():
 
 def test_the_pool_is_bounded_and_shared_between_the_slides(tumour_study, tmp_path):
     def pool(windows):
-        study = Study.load(tumour_study, TINY | {"mpp": 0.5, "auto.windows": windows})
-        return sorted(map(len, choose_pool(Run(study, Cohort.read(study), Stages(tmp_path))).values()))
+        study = load_study(tumour_study, TINY | {"mpp": 0.5, "auto.windows": windows})
+        return sorted(map(len, choose_pool(start_run(study, Cohort.read(study), Stages(tmp_path))).values()))
 
     assert pool(4) == [2, 2] and pool(10) == [3, 3, 4] and 20 < sum(pool(1000)) <= 3 * 12
 
@@ -99,7 +100,7 @@ def test_an_objects_vector_is_that_of_the_whole_grid():
 def test_only_a_scarce_class_with_a_size_of_its_own_is_resized_and_only_away_from_the_common_size():
     sizes = {"log_sizes": np.log([20, 60, 20, 60]).tolist(), "log_spreads": [0.2, 0.2, 0.2, 0.7]}
     spec = OpinionSpec(encoder=ENCODER, share=0.5, counts=[100_000, 20, 20, 20], **sizes)
-    network = Model.blank(card("detect", "ABCD", second_opinion=spec)).network
+    network = blank_model(config("detect", "ABCD", second_opinion=spec)).network
     sides, classes = torch.tensor([30, 90, 30, 10, 30, 30.0]), torch.tensor([1, 1, 2, 2, 0, 3])
     boxes = network._resized(sides[:, None] * torch.tensor([-0.5, -0.5, 0.5, 0.5]), classes)
     expected = [30 * 2 ** (200 / 220), *sides[1:].tolist()]
@@ -137,7 +138,7 @@ def test_where_pseudo_labels_hurt_the_model_does_without_them(tumour_study, tmp_
     monkeypatch.setattr(Run, "label", one_class_everywhere)
     result = fewslide.train(tumour_study, tmp_path, settings=settings)
     found = result.metrics["auto"]
-    assert not found["unannotated_used"] and found["student"] < found["supervised"] - guard.MARGIN
+    assert not found["unannotated_used"] and found["student"] < found["supervised"] - validation_gate.MARGIN
     assert result.metrics["test"]["mean"] > found["student"] + 0.1
     assert "did not help, so the model does without them" in result.report.read_text()
 
@@ -150,7 +151,7 @@ def test_validation_is_scored_by_a_model_that_did_not_learn_from_it(tumour_study
         return taught[name][0]
 
     monkeypatch.setattr(Run, "fit", watched)
-    monkeypatch.setattr(guard, "MARGIN", 1)
+    monkeypatch.setattr(validation_gate, "MARGIN", 1)
     validation = fewslide.train(tumour_study, tmp_path / "run", settings=BRIEF).metrics["validation"]
     (held_out,) = validation["by_case"]
     assert [held_out in cases for _, cases in taught.values()] == [False, False, True]
@@ -167,6 +168,6 @@ def test_validation_is_scored_by_a_model_that_did_not_learn_from_it(tumour_study
 
 def test_yolo_keeps_its_own_default_method(kidney_study):
     yolo = {"network.architecture": "yolov8n"}
-    assert Study.load(kidney_study, yolo).settings.method == "pseudo-label"
+    assert load_study(kidney_study, yolo).settings.method == "pseudo-label"
     with pytest.raises(fewslide.InputError, match="auto needs the light detector"):
-        Study.load(kidney_study, yolo | {"method": "auto"})
+        load_study(kidney_study, yolo | {"method": "auto"})

@@ -10,15 +10,15 @@ from typer.testing import CliRunner
 import fewslide
 from fewslide import InputError
 from fewslide.cli import app
+from fewslide.cohort.cohort import Cohort
 from fewslide.evidence import trials
 from fewslide.evidence.arms import Arm, baseline_of, make_arms
 from fewslide.evidence.draws import draw_cohorts
-from fewslide.evidence.pseudo_labels import pseudo_scores, pseudo_tally
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
+from fewslide.evidence.pseudo_labels import pseudo_confusion, pseudo_scores
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.stages.cache import Stages
 from fewslide.study.assignments import variation
-from fewslide.study.study import Study
 
 METHODS = "supervised,swarm,random-expert,pooled"
 
@@ -33,7 +33,7 @@ def table(path):
 
 @pytest.fixture(scope="module")
 def cohort(tumour_study):
-    return Cohort.read(Study.load(tumour_study))
+    return Cohort.read(load_study(tumour_study))
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_an_arm_scores_as_its_model_does_alone(compared, tumour_study, tmp_path)
 
 def test_a_second_comparison_trains_and_scores_nothing(compared, tumour_study, monkeypatch):
     first, options = compared
-    monkeypatch.delattr(trials, "Run")
+    monkeypatch.delattr(trials, "start_run")
     assert fewslide.compare(tumour_study, first.report.parent, **options).results == first.results
 
 
@@ -131,17 +131,17 @@ def test_held_back_labels_score_pseudo_labels_and_teach_the_pooled_model(tumour_
     }
     results = fewslide.compare(study, tmp_path / "out", **options).results
     assert [row["arm"] for row in results["pseudo_labels"]] == ["auto"] * len(results["classes"])
-    card = json.loads((tmp_path / "out" / results["arms"][1]["models"][0] / "model.json").read_text())
-    assert len(card["provenance"]["slide_keys"]) == 9
+    config = json.loads((tmp_path / "out" / results["arms"][1]["models"][0] / "model.json").read_text())
+    assert len(config["provenance"]["slide_keys"]) == 9
 
 
 @pytest.mark.parametrize("study", ["tumour_study", "kidney_study"])
 def test_pseudo_labels_that_equal_the_truth_score_one(request, study, tmp_path):
-    study = Study.load(request.getfixturevalue(study), BRIEF)
-    run = Run(study, Cohort.read(study), Stages(tmp_path))
+    study = load_study(request.getfixturevalue(study), BRIEF)
+    run = start_run(study, Cohort.read(study), Stages(tmp_path))
     first, second = run.annotated[:2]
-    assert pseudo_scores([pseudo_tally(first, first, run.card)])["dice"][0] == 1
-    assert pseudo_scores([pseudo_tally(second, first, run.card)])["dice"][0] < 0.8
+    assert pseudo_scores([pseudo_confusion(first, first, run.config)])["dice"][0] == 1
+    assert pseudo_scores([pseudo_confusion(second, first, run.config)])["dice"][0] < 0.8
 
 
 def test_each_arm_has_the_nearest_baseline():

@@ -10,8 +10,8 @@ import torch
 from fewslide import InputError
 from fewslide.models import device
 from fewslide.models.device import Device
-from fewslide.runs import ray_cluster
-from fewslide.runs.cluster import on_ray
+from fewslide.stages import ray_cluster
+from fewslide.stages.cluster import on_ray
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
 
@@ -91,7 +91,7 @@ def test_a_local_ray_waits_for_a_card_only_if_it_is_of_use(
 
 
 def test_replicas_are_refused_on_windows(monkeypatch, tmp_path):
-    monkeypatch.setattr("fewslide.runs.cluster.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("fewslide.stages.cluster.sys", SimpleNamespace(platform="win32"))
     with pytest.raises(InputError, match="do not run on Windows"), on_ray("local", tmp_path, "cpu", 2):
         pass
 

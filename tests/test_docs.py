@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 
 import fewslide
 from fewslide.cli import app
-from fewslide.study import presets
-from fewslide.study.config import overridden, setting_keys, settings_from
+from fewslide.loading.settings import setting_keys, settings_from
+from fewslide.methods import METHODS
+from fewslide.study.config import overridden
+from fewslide.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,8 +40,9 @@ def test_the_tutorial_and_the_python_page_run_as_written(task, cohort, request, 
         shutil.copy(slide, folder)
         if not slide.name.startswith("unannotated"):
             shutil.copy(source / "annotations" / f"{slide.stem}.geojson", folder)
-    for key, preset in presets.PRESETS.items():
-        monkeypatch.setitem(presets.PRESETS, key, overridden(preset, BRIEF))
+    presets = TASKS[task].settings.PRESETS
+    monkeypatch.setitem(presets, "default", overridden(presets["default"], BRIEF))
+    monkeypatch.setitem(METHODS["auto"].presets, (task, "default"), {})
     monkeypatch.chdir(tmp_path)
     for words in commands(ROOT / "docs/tutorial.md"):
         result = CliRunner().invoke(app, words)

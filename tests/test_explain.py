@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import card, noise, read_shapes
+from helpers import config, noise, read_shapes
 from torch import nn
 from typer.testing import CliRunner
 
@@ -11,10 +11,11 @@ import fewslide
 from fewslide import InputError
 from fewslide.cli import app
 from fewslide.evidence.saliency import grad_cam
+from fewslide.inference.loading import blank_model
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.models.encoders import EncoderSpec
-from fewslide.models.networks import Segmenter
+from fewslide.tasks.segmentation.networks import Segmenter
 
 CPU = Device("cpu", False)
 
@@ -34,7 +35,7 @@ class ByColour(Segmenter):
 def test_grad_cam_weighs_each_map_by_its_mean_gradient():
     picture = noise((64, 32))
     expected = np.maximum(2.0 * picture[..., 0] - picture[..., 1], 0)
-    heat = grad_cam(Model(card(), ByColour()), picture, 1, (0, 0, 64, 32), CPU)
+    heat = grad_cam(Model(config(), ByColour()), picture, 1, (0, 0, 64, 32), CPU)
     np.testing.assert_allclose(heat, expected / expected.max(), atol=1e-4)
 
 
@@ -48,9 +49,9 @@ def test_grad_cam_weighs_each_map_by_its_mean_gradient():
 )
 def test_every_architecture_can_be_explained(task, architecture, encoder):
     if architecture == "yolov8n":
-        pytest.importorskip("fewslide.models.yolo", exc_type=InputError)
+        pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError)
     torch.manual_seed(0)
-    model = Model.blank(card(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder)))
+    model = blank_model(config(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder)))
     heats = [grad_cam(model, noise((96, 96)), index, (0, 0, 96, 96), CPU) for index in (0, 1)]
     assert heats[0].shape == (96, 96) and np.max(heats) == 1
 

@@ -7,16 +7,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import card
+from helpers import config
 from typer.testing import CliRunner
 
 import fewslide
 from fewslide import InputError
 from fewslide.cli import app
-from fewslide.models import portable
-from fewslide.models.bundle import Model
+from fewslide.inference import onnx as exporting
+from fewslide.inference.loading import blank_model, load_model
+from fewslide.models.bundle import OpinionSpec
 from fewslide.models.encoders import EncoderSpec
-from fewslide.models.second_opinion import OpinionSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 
@@ -28,7 +28,7 @@ def tissue(study, mpp, side):
 
 def outputs(path, image):
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
-    return portable.onnxruntime.InferenceSession(path).run(None, {"image": image.contiguous().numpy()})
+    return exporting.onnxruntime.InferenceSession(path).run(None, {"image": image.contiguous().numpy()})
 
 
 def test_a_segmenter_gives_the_same_classes_and_names_no_path(swarm_run, tumour_study, tmp_path):
@@ -36,18 +36,18 @@ def test_a_segmenter_gives_the_same_classes_and_names_no_path(swarm_run, tumour_
         app, ["export", str(swarm_run.model), "--out", str(tmp_path), "--side", "256"]
     )
     assert result.exit_code == 0
-    model, image, path = Model.load(swarm_run.model), tissue(tumour_study, 1, 256), tmp_path / "model.onnx"
+    model, image, path = load_model(swarm_run.model), tissue(tumour_study, 1, 256), tmp_path / "model.onnx"
     own = model.network.infer(image, 0)[0].argmax(0).numpy()
     assert len(np.unique(own)) > 1 and (outputs(path, image)[0][0].argmax(0) == own).mean() > 0.999
-    assert json.loads(onnx.load(path).metadata_props[0].value)["classes"] == model.card.classes
+    assert json.loads(onnx.load(path).metadata_props[0].value)["classes"] == model.config.classes
     assert b"site-packages" not in path.read_bytes() and b".py" not in path.read_bytes()
     with torch.no_grad():
         model.network.head.out.bias[0] += 1
-    assert portable.agreement_of(model, path, image) < portable.MIN_AGREEMENT
+    assert exporting.agreement_of(model, path, image) < exporting.MIN_AGREEMENT
 
 
 def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kidney_study, tmp_path):
-    plain = Model.load(detector_run.model)
+    plain = load_model(detector_run.model)
     spec = OpinionSpec(
         encoder=EncoderSpec(architecture="test_vit"),
         share=0.2,
@@ -56,10 +56,10 @@ def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kid
         log_spreads=[0] * 4,
     )
     torch.manual_seed(0)
-    model = Model.blank(plain.card.model_copy(update={"format": 2, "second_opinion": spec}))
+    model = blank_model(plain.config.model_copy(update={"format": 2, "second_opinion": spec}))
     model.network.detector = plain.network
     model.save(tmp_path)
-    image = tissue(kidney_study, plain.card.mpp, 384)
+    image = tissue(kidney_study, plain.config.mpp, 384)
     boxes, objectness, classes = (
         o[0] for o in outputs(fewslide.export(tmp_path, tmp_path / "out", side=384), image)
     )
@@ -70,6 +70,6 @@ def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kid
 
 
 def test_a_side_that_the_networks_cannot_take_is_refused(tmp_path):
-    Model.blank(card()).save(tmp_path)
+    blank_model(config()).save(tmp_path)
     with pytest.raises(InputError, match="multiple of 32"):
         fewslide.export(tmp_path, tmp_path / "out", side=100)

@@ -1,4 +1,4 @@
-"""Each shortcut of prediction gives what the plain way gives."""
+"""Each compiled of prediction gives what the plain way gives."""
 
 import sys
 
@@ -8,17 +8,17 @@ import openslide
 import pytest
 import tifffile
 import torch
-from helpers import card, noise, pyramid
+from helpers import config, noise, pyramid
 
 from fewslide.inference import compiled
+from fewslide.inference.loading import blank_model, load_model
 from fewslide.inference.predictor import Predictor
-from fewslide.metrics.boxes import overlapping
-from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.models.encoders import EncoderSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import find_tissue
+from fewslide.tasks.detection.matching import overlapping
 
 EAGER = Device("cpu", False)
 
@@ -29,14 +29,14 @@ def both_ways(model, slide, monkeypatch, device):
     monkeypatch.setattr(compiled, "WORTHWHILE_PIXELS", 1)
     predictor, threads = Predictor(model, device), torch.get_num_threads()
     fast = predictor.predict(slide, find_tissue(slide, False))
-    assert torch.get_num_threads() == threads and model.network.shortcut is None
-    assert device.name != "cpu" or all(predictor._compiler._shortcuts)
+    assert torch.get_num_threads() == threads and model.network.compiled is None
+    assert device.name != "cpu" or all(predictor._compiler._compiled_parts)
     return plain, fast
 
 
 def trained(run, study):
-    model = Model.load(run.model)
-    model.card = model.card.model_copy(update={"window": 192, "overlap": 64})
+    model = load_model(run.model)
+    model.config = model.config.model_copy(update={"window": 192, "overlap": 64})
     return model, Slide.open(next(study.parent.glob("slides/test-*")))
 
 
@@ -51,7 +51,7 @@ DEVICES = [
 def test_a_trained_segmenter_gives_the_same_pixels(swarm_run, tumour_study, monkeypatch, device):
     model, slide = trained(swarm_run, tumour_study)
     found = both_ways(model, slide, monkeypatch, Device.choose(device) if device == "cuda" else device)
-    view = slide.at(model.card.mpp)
+    view = slide.at(model.config.mpp)
     plain, fast = (labels.area.read(view.scale, view.whole) for labels in found)
     assert len(np.unique(plain)) > 1 and (plain == fast).mean() >= 0.995
     assert sys.modules.get("openvino_telemetry") is None
@@ -61,7 +61,7 @@ def test_a_trained_segmenter_gives_the_same_pixels(swarm_run, tumour_study, monk
 def test_a_trained_detector_finds_the_same_objects(detector_run, kidney_study, monkeypatch, device):
     model, slide = trained(detector_run, kidney_study)
     plain, fast = both_ways(model, slide, monkeypatch, Device.choose(device) if device == "cuda" else device)
-    sure = plain.boxes[plain.boxes.scores > model.card.confidence + 0.03]
+    sure = plain.boxes[plain.boxes.scores > model.config.confidence + 0.03]
     matched, _, shared = overlapping(sure, fast.boxes)
     assert len(set(matched[shared > 0.9])) >= 0.95 * len(sure) > 3  # Of two near peaks, either may win.
 
@@ -76,17 +76,17 @@ def test_a_trained_detector_finds_the_same_objects(detector_run, kidney_study, m
 )
 def test_other_networks_compile_to_the_same_maps(task, architecture, encoder, monkeypatch):
     monkeypatch.setattr(compiled, "WORTHWHILE_PIXELS", 1)
-    network = Model.blank(
-        card(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder))
+    network = blank_model(
+        config(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder))
     ).network
     images = EAGER.images(noise((96, 96))[None])
     with torch.inference_mode(), compiled.Compiler(network.eval(), 96, EAGER).serving(1):
-        assert network.shortcut
+        assert network.compiled
         torch.testing.assert_close(network.maps(images), network.compute_maps(images), rtol=1e-3, atol=1e-3)
 
 
 def test_windows_in_batches_give_the_same_result(tmp_path, monkeypatch):
-    slide, model = pyramid(tmp_path / "a.tif", noise((900, 500))), Model.blank(card())
+    slide, model = pyramid(tmp_path / "a.tif", noise((900, 500))), blank_model(config())
     one = Predictor(model, EAGER).predict(slide, find_tissue(slide, False))
     monkeypatch.setattr(Device, "windows_at_once", lambda *_: 3)
     many = Predictor(model, Device("cpu", False, 6)).predict(slide, find_tissue(slide, False))
@@ -94,7 +94,7 @@ def test_windows_in_batches_give_the_same_result(tmp_path, monkeypatch):
 
 
 def test_our_decoding_of_yolo_is_that_of_ultralytics():
-    network = Model.blank(card("detect", architecture="yolov8n")).network.eval()
+    network = blank_model(config("detect", architecture="yolov8n")).network.eval()
     for parameter in network.yolo.model[-1].cv2.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     images = EAGER.images(noise((96, 64))[None])

@@ -17,7 +17,7 @@ from shapely import Point, box
 import fewslide
 from fewslide.slides.grid import Window
 from fewslide.study.sorting import slides_and_masks
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 from fewslide.tasks.area_labels import read_area_labels
 
 SIZE = 96, 64
@@ -46,7 +46,7 @@ def drafted(folder):
     """The study that init writes, its rows as text, and its notes."""
     draft = fewslide.init(folder, slide_mpp=1)
     rows = list(csv.DictReader((folder / "slides.csv").read_text("utf-8-sig").splitlines()))
-    return Study.load(draft.study), rows, "\n".join(draft.notes)
+    return load_study(draft.study), rows, "\n".join(draft.notes)
 
 
 def areas(study):

@@ -15,8 +15,8 @@ from helpers import feature, noise, write_study
 from test_box_annotations import FILES
 
 from fewslide import InputError
+from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window
-from fewslide.study.study import Study
 from fewslide.tasks import TASKS
 
 OUTER, HOLE = square(10, 10, 80), square(30, 30, 40)
@@ -74,14 +74,14 @@ def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     scanners.write_svs(folder / "a.svs", noise((200, 100)))
     extra = 'point_size_um = 5\nfill_class = "Stroma"'
-    study = Study.load(write_study(folder, "slide,case,mpp\na.svs,1,1", extra=extra))
+    study = load_study(write_study(folder, "slide,case,mpp\na.svs,1,1", extra=extra))
     study.rows[0].slide.reader.properties |= {f"hamamatsu.{axis}OffsetFromSlideCentre": "0" for axis in "XY"}
 
     def outcome(name, text, task):
         (folder / name).unlink(missing_ok=True)  # Some file systems flush a file that is rewritten.
         (folder / name).write_text(text)
         try:
-            labels = TASKS[task].read_labels(
+            labels = TASKS[task].labels.read_labels(
                 replace(study.rows[0], annotations=folder / name), study.settings, []
             )
         except InputError:

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 import fewslide
 from fewslide import InputError
 from fewslide.cli import app
-from fewslide.runs.cohort import Cohort
+from fewslide.cohort.cohort import Cohort
+from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window
-from fewslide.study.study import Study
 
 TUMOUR, STROMA = feature(Point(60, 60).buffer(50), "Tumor"), feature(Point(140, 60).buffer(25), "Stroma")
 REGION = feature(box(0, 0, 200, 128), "Region*")
@@ -55,7 +55,7 @@ def test_a_labs_folder_trains_without_edits(tmp_path):
     shutil.copy(tmp_path / "slides/東京/1.tif", tmp_path / "slides/東京/copy.tif")
 
     result = CliRunner().invoke(app, ["init", str(tmp_path)])
-    study = Study.load(tmp_path)
+    study = load_study(tmp_path)
     assert pairs(study) == {
         "./=4.tif": None,
         "slides/Köln Nord/1.tif": "annotations/Köln Nord/1.geojson",
@@ -93,7 +93,7 @@ def test_a_labs_folder_trains_without_edits(tmp_path):
 def test_the_annotations_tell_the_settings(tmp_path, shapes, expected):
     slide(tmp_path / "a.tif")
     geojson(tmp_path / "a.geojson", shapes)
-    study = Study.load(fewslide.init(tmp_path).study)
+    study = load_study(fewslide.init(tmp_path).study)
     settings = study.settings
     assert (settings.task, settings.classes, settings.fill_class, settings.mpp) == expected
     assert len(Cohort.read(study).annotated) == 1
@@ -109,7 +109,7 @@ def test_masks_are_not_slides_and_barcodes_give_cases(tmp_path):
     assert "3 slides state no plausible resolution" in str(fewslide.init(tmp_path))
     for name in ("slides.csv", "study.toml"):
         (tmp_path / name).unlink()
-    study = Study.load(fewslide.init(tmp_path, slide_mpp=2).study)
+    study = load_study(fewslide.init(tmp_path, slide_mpp=2).study)
     assert [(row.case, row.site, row.slide.mpp, bool(row.annotations)) for row in study.rows] == [
         ("TCGA-A7-A0D9", "TSS-A7", 2, True),
         ("TCGA-A7-A0D9", "TSS-A7", 2, False),
@@ -121,7 +121,7 @@ def test_masks_are_not_slides_and_barcodes_give_cases(tmp_path):
 def test_black_and_white_masks_give_two_classes(tmp_path):
     slide(tmp_path / "a.tif")
     Image.fromarray(np.uint8([[0, 255]]).repeat(50, 1).repeat(64, 0)).save(made(tmp_path / "masks/a.png"))
-    study = Study.load(fewslide.init(tmp_path).study)
+    study = load_study(fewslide.init(tmp_path).study)
     assert study.settings.classes == ["Background", "Foreground"]
     assert Cohort.read(study).annotated[0].labels.area.read(100, Window(0, 0, 2, 1)).tolist() == [[0, 1]]
 
@@ -130,7 +130,7 @@ def test_a_dicom_series_is_named_by_its_folder(tmp_path):
     for seed, name in enumerate(("a", "b")):
         scanners.write_dicom(made(tmp_path / f"{name}/1.2.826.dcm"), noise((192, 128), seed))
     geojson(made(tmp_path / "annotations/b.geojson"), [TUMOUR, STROMA])
-    study = Study.load(fewslide.init(tmp_path).study)
+    study = load_study(fewslide.init(tmp_path).study)
     assert pairs(study) == {"a/1.2.826.dcm": None, "b/1.2.826.dcm": "annotations/b.geojson"}
     assert {row.site for row in study.rows} == {"unknown"}
 
@@ -142,7 +142,7 @@ def test_one_coco_file_serves_its_images(tmp_path):
     boxes = [{"image_id": 0, "category_id": 1, "bbox": [5, 5, 20, 20]}]
     document = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cell"}]}
     (tmp_path / "all.json").write_text(json.dumps(document))
-    study = Study.load(fewslide.init(tmp_path, slide_mpp=0.5).study)
+    study = load_study(fewslide.init(tmp_path, slide_mpp=0.5).study)
     assert pairs(study) == {"a.jpg": "all.json", "b.jpg": "all.json", "c.jpg": None}
     assert (study.settings.task, study.settings.classes) == ("detect", ["cell"])
 
@@ -150,7 +150,7 @@ def test_one_coco_file_serves_its_images(tmp_path):
 def test_predictions_are_neither_slides_nor_annotations(swarm_run, tumour_study, tmp_path):
     shutil.copy(tumour_study.parent / "slides/test-solid-2.tif", tmp_path / "a.tif")
     fewslide.predict(swarm_run.model, tmp_path, tmp_path / "predictions")
-    assert pairs(Study.load(fewslide.init(tmp_path).study)) == {"a.tif": None}
+    assert pairs(load_study(fewslide.init(tmp_path).study)) == {"a.tif": None}
 
 
 @pytest.mark.parametrize("name", ["slides.csv", "study.toml"])
@@ -190,7 +190,7 @@ def test_a_qupath_project_from_another_computer_gives_the_slides(tmp_path):
     geojson(made(project / "fewslide-annotations/a.tif.1.geojson"), [])
     geojson(project / "fewslide-annotations/a.tif.2.geojson", [TUMOUR, STROMA])
     draft = fewslide.init(project / "project.qpproj")
-    study = Study.load(draft.study)
+    study = load_study(draft.study)
     assert pairs(study) == {
         "../scans/North 1/a.tif": None,
         "../scans/South/a.tif": "fewslide-annotations/a.tif.2.geojson",
@@ -212,8 +212,8 @@ def test_a_real_cohort_gets_the_study_that_comes_with_it(real_data, tmp_path):
     for name in ("images", "labels"):
         (tmp_path / name).symlink_to(real_data / "cells" / name)
     found, given = (
-        Study.load(fewslide.init(tmp_path, slide_mpp=0.5).study),
-        Study.load(real_data / "cells/study-all.toml"),
+        load_study(fewslide.init(tmp_path, slide_mpp=0.5).study),
+        load_study(real_data / "cells/study-all.toml"),
     )
     assert pairs(found) == pairs(given) and found.settings == given.settings.model_copy(
         update={"slides": "slides.csv"}

@@ -8,9 +8,10 @@ from torchvision.ops import nms
 
 from fewslide.annotations.labels import Boxes
 from fewslide.metrics.bootstrap import interval, resamples
-from fewslide.metrics.boxes import Matches, resampled_ap, suppress
 from fewslide.metrics.fidelity import bootstrapped_fid, frechet_distance
-from fewslide.metrics.overlap import confusion, overlap_scores
+from fewslide.metrics.overlap import overlap_scores
+from fewslide.tasks.detection.matching import Matches, resampled_ap, suppress
+from fewslide.tasks.segmentation.scores import confusion
 
 
 def test_dice_ignores_unlabelled_truth_but_counts_unlabelled_predictions():

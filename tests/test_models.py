@@ -5,11 +5,11 @@ import json
 import pytest
 import timm
 import torch
-from helpers import card
+from helpers import config
 from safetensors.torch import save_file
 
 from fewslide import InputError
-from fewslide.models.bundle import Model
+from fewslide.inference.loading import blank_model, load_model
 from fewslide.models.encoders import ENCODERS, Encoder, EncoderSpec, build_encoder
 from fewslide.models.features import Embedder
 
@@ -26,24 +26,24 @@ KINDS = [
 @pytest.mark.parametrize(("task", "architecture", "encoder"), KINDS)
 def test_a_saved_model_gives_the_same_output(tmp_path, task, architecture, encoder):
     if architecture.startswith("yolo"):
-        pytest.importorskip("fewslide.models.yolo", exc_type=InputError)
-    model = Model.blank(card(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder)))
+        pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError)
+    model = blank_model(config(task, architecture=architecture, encoder=EncoderSpec(architecture=encoder)))
     model.save(tmp_path)
     images = torch.rand(2, 3, 64, 96)
     with torch.inference_mode():
-        before, after = (m.network.eval().infer(images, 0) for m in (model, Model.load(tmp_path)))
+        before, after = (m.network.eval().infer(images, 0) for m in (model, load_model(tmp_path)))
     assert len(before) == 2 and all(map(torch.equal, before, after))
     assert before[0].shape == (2, 64, 96) if task == "segment" else before[0].shape[1] == 6
 
 
 def test_a_damaged_or_newer_model_is_named(tmp_path):
-    Model.blank(card()).save(tmp_path)
+    blank_model(config()).save(tmp_path)
     (tmp_path / "weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
-        Model.load(tmp_path)
+        load_model(tmp_path)
     (tmp_path / "model.json").write_text('{"format": 3}')
     with pytest.raises(InputError, match="Upgrade fewslide"):
-        Model.load(tmp_path)
+        load_model(tmp_path)
 
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_efficientnet", "test_convnext", "test_vit"])
@@ -72,7 +72,7 @@ def test_gated_encoders_have_their_published_size(name, width, millions):
 
 
 def test_coco_weights_are_loaded_but_for_the_classes(tmp_path, monkeypatch):
-    yolo = pytest.importorskip("fewslide.models.yolo", exc_type=InputError)
+    yolo = pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError)
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
     stand_in, ours = (yolo.YoloDetector("yolov8n", classes).yolo for classes in (80, 2))
     (tmp_path / "checkpoints").mkdir()

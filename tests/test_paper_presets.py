@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from helpers import card
+from helpers import config
 
-from fewslide.models.bundle import Model
+from fewslide.inference.loading import blank_model
+from fewslide.loading.settings import settings_from
+from fewslide.methods.style.networks import Generator
 from fewslide.models.encoders import Encoder
-from fewslide.models.translators import Generator
 from fewslide.runs.fitting import _schedule
-from fewslide.study.config import flattened, settings_from
+from fewslide.study.config import flattened
 
 
 def paper(task):
@@ -118,8 +119,8 @@ def test_the_schedule_is_step_lr_over_36_epochs():
 def test_the_network_is_the_librarys_unet_plus_plus():
     import segmentation_models_pytorch as smp
 
-    ours = Model.blank(
-        card(architecture="unet++", encoder=Encoder.find("efficientnet-b0", False).spec)
+    ours = blank_model(
+        config(architecture="unet++", encoder=Encoder.find("efficientnet-b0", False).spec)
     ).network
     theirs = smp.UnetPlusPlus("tu-efficientnet_b0", encoder_weights=None, classes=2)
     for mine, published in zip(theirs.state_dict().values(), ours.state_dict().values(), strict=True):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from helpers import card, noise, pyramid
+from helpers import config, noise, pyramid
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,7 +28,7 @@ class Fake(Network):
 
 
 def predictor(function, **changes):
-    return Predictor(Model(card(**changes), Fake(function)), Device("cpu", False))
+    return Predictor(Model(config(**changes), Fake(function)), Device("cpu", False))
 
 
 @pytest.fixture(scope="module")

@@ -15,12 +15,12 @@ from helpers import BRIEF
 from safetensors.torch import load_file
 
 import fewslide
-from fewslide.runs.cluster import on_ray, spread
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.ray_cluster import PRIVATE, QUIET, RayCluster, kept_private
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.study import Study
+from fewslide.cohort.cohort import Cohort
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.stages.cache import Stages
+from fewslide.stages.cluster import on_ray, spread
+from fewslide.stages.ray_cluster import PRIVATE, QUIET, RayCluster, kept_private
 from fewslide.training import loop
 
 pytest.importorskip("ray")
@@ -111,8 +111,8 @@ def test_trials_side_by_side_share_their_teacher_and_score_as_here(address, kidn
 
 
 def fitted(study, folder, settings, method="supervised"):
-    loaded = Study.load(study, BRIEF | settings)
-    run = Run(loaded, Cohort.read(loaded), Stages(folder / "stages"))
+    loaded = load_study(study, BRIEF | settings)
+    run = start_run(loaded, Cohort.read(loaded), Stages(folder / "stages"))
     unlabelled = [run.tissue(row) for row in run.unannotated] if method == "mean-teacher" else ()
     return run.fit("Model", run.annotated, unlabelled=unlabelled)
 

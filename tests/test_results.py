@@ -16,10 +16,11 @@ import fewslide
 from fewslide import InputError
 from fewslide.files import OutputFolder, recall
 from fewslide.inference.predictor import Predictor
+from fewslide.loading.settings import settings_from
 from fewslide.metrics.statistics import holm
 from fewslide.models.bundle import model_name
 from fewslide.study.class_roles import default_expert_classes, tumour_and_stroma
-from fewslide.study.config import flattened, overridden, settings_from
+from fewslide.study.config import flattened, overridden
 from fewslide.version import VERSION
 
 STORED = Path(__file__).parent / "stored/0.2.0/run/model"
@@ -254,7 +255,7 @@ def test_a_rotation_tag_is_refused_only_beside_annotations(tmp_path):
 
 def test_the_baseline_gets_the_time_and_the_cases_of_auto(tmp_path, monkeypatch):
     """Every stage is said to take a second, so auto takes as many times longer as it has more stages."""
-    monkeypatch.setattr("fewslide.runs.stages.read_json", lambda path: {"seconds": 1})
+    monkeypatch.setattr("fewslide.stages.cache.read_json", lambda path: {"seconds": 1})
     results = fewslide.compare(small_study(tmp_path), tmp_path / "out", repeats=1, settings=QUICK).results
     supervised, auto = results["arms"]
     assert auto["seconds"] > 6 and supervised["steps"] == [round(3 * auto["seconds"] / 3)]

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import fewslide
 from fewslide.cli import app
+from fewslide.loading.study import load_study
 from fewslide.methods.auto.experts import vote
-from fewslide.study.study import Study
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_a_swarm_changes_the_labels_of_a_study_with_annotations(tumour_study, no
 
 
 def test_the_file_names_no_slide_case_site_or_path_and_show_lists_all_of_it(north, tumour_study):
-    data, rows = north[1].read_bytes(), Study.load(tumour_study).rows
+    data, rows = north[1].read_bytes(), load_study(tumour_study).rows
     header = data[8 : 8 + int.from_bytes(data[:8], "little")].decode()
     for text in {
         str(tumour_study.parent),

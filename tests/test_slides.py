@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewslide import InputError
-from fewslide.slides.formats.scanner import OpenSlideReader
+from fewslide.slides.formats.openslide import OpenSlideReader
 from fewslide.slides.grid import Window, cover, whole_tiles
 from fewslide.slides.slide import Slide
 

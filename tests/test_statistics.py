@@ -9,7 +9,7 @@ from fewslide.evidence.comparison import score_rows, similarity_tests
 from fewslide.evidence.trials import ALL, Group, Trial
 from fewslide.metrics.bootstrap import resamples
 from fewslide.metrics.statistics import benjamini_hochberg, dunnett, mean_interval, paired_t, welch
-from fewslide.report.comparing import headline
+from fewslide.report.compare import headline
 
 A, B, C = np.array([[0.71, 0.74, 0.69, 0.75], [0.76, 0.77, 0.75, 0.79], [0.70, 0.78, 0.72, 0.74]])
 

@@ -8,8 +8,8 @@ from helpers import noise, write_study
 from PIL import Image
 
 from fewslide import InputError
-from fewslide.study.config import setting_keys, settings_from
-from fewslide.study.study import Study
+from fewslide.loading.settings import setting_keys, settings_from
+from fewslide.loading.study import load_study
 from fewslide.study.validation import choose_validation
 
 CLEAN = "slide,case,site,mpp,split\nin/a.png,007,Köln,0.5,train\nin/b.png,8,Köln,0.25,test\n"
@@ -44,7 +44,7 @@ def folder(tmp_path):
     ],
 )
 def test_tables_as_people_save_them(folder, table):
-    rows = Study.load(write_study(folder, table)).rows
+    rows = load_study(write_study(folder, table)).rows
     assert [(r.name, r.case, r.site, r.slide.mpp, r.split) for r in rows] == [
         ("in/a.png", "007", "Köln", 0.5, "train"),
         ("in/b.png", "8", "Köln", 0.25, "test"),
@@ -71,12 +71,12 @@ def test_tables_as_people_save_them(folder, table):
 )
 def test_doubtful_tables_are_refused(folder, table, message):
     with pytest.raises(InputError, match=message):
-        Study.load(write_study(folder, table))
+        load_study(write_study(folder, table))
 
 
 def with_cases(folder, train, test, split="test"):
     table = CLEAN.replace("007", train).replace(",8,", f",{test},").replace("test", split)
-    return Study.load(write_study(folder, table))
+    return load_study(write_study(folder, table))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_slides_with_one_barcode_are_one_patient(folder):
         (folder / f"in/{old}.png").rename(folder / new)
 
     def load(first, second):
-        return Study.load(
+        return load_study(
             write_study(folder, f"slide,mpp,case,split\n{names[0]},1,{first}\n{names[1]},1,{second}")
         )
 
@@ -129,12 +129,12 @@ def test_slides_with_one_barcode_are_one_patient(folder):
 def test_one_slide_under_two_names_is_refused(folder):
     shutil.copy(folder / "in/a.png", folder / "in/b.png")
     with pytest.raises(InputError, match=r"same slide as in/a\.png"):
-        Study.load(write_study(folder, CLEAN))
+        load_study(write_study(folder, CLEAN))
 
 
 def test_overrides_beat_the_file_and_the_file_beats_the_preset(folder):
     path = write_study(folder, CLEAN, extra='preset = "paper"\n[training]\nepochs = 3\nbatch = 2')
-    training = Study.load(path, {"training.batch": 5}).settings.training
+    training = load_study(path, {"training.batch": 5}).settings.training
     assert (training.tile, training.epochs, training.batch) == (512, 3, 5)
 
 

@@ -9,9 +9,9 @@ import torch
 from helpers import BRIEF, TINY, read_shapes, table_of
 
 import fewslide
+from fewslide.cohort.cohort import Cohort
 from fewslide.evidence.coverage import Region, choose
-from fewslide.runs.cohort import Cohort
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 
 def regions(kinds):
@@ -72,7 +72,7 @@ def test_prefilled_regions_become_labels_once_they_are_called_corrected(request,
     study, run = map(request.getfixturevalue, names)
     monkeypatch.setattr("fewslide.evidence.survey.SIDE", 256)
     folder = shutil.copytree(study.parent, tmp_path / "cohort")
-    before = Cohort.read(Study.load(folder))
+    before = Cohort.read(load_study(folder))
     (case,) = fewslide.suggest(folder, 1, folder / "next", model=run.model, regions=2, settings=TINY).results[
         "cases"
     ]
@@ -88,7 +88,7 @@ def test_prefilled_regions_become_labels_once_they_are_called_corrected(request,
         with table_of(folder) as rows:
             own = next(row for row in rows if row["slide"] == region["slide"])
             own |= {"annotations": f"next/{region['file']}", "corrected": corrected}
-        return Cohort.read(Study.load(folder))
+        return Cohort.read(load_study(folder))
 
     with pytest.raises(fewslide.InputError, match="own predictions"):
         listed("")

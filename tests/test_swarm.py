@@ -4,20 +4,21 @@ import torch
 from helpers import TINY
 
 from fewslide import InputError
+from fewslide.cohort.cohort import Cohort
 from fewslide.files import OutputFolder
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import judge, summarise
-from fewslide.methods.baselines import supervised
-from fewslide.methods.fusion import fuse
-from fewslide.methods.matching import Matching, similarity
-from fewslide.methods.signatures import find_tumour, representatives, signatures
-from fewslide.methods.swarm import fit_experts
+from fewslide.inference.scoring import score_slides, summarise
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import start_run
+from fewslide.methods.baselines import fit_supervised
+from fewslide.methods.swarm.finder import fit_tumour_finder
+from fewslide.methods.swarm.fusion import fuse
+from fewslide.methods.swarm.matching import Matching, similarity
+from fewslide.methods.swarm.recipe import fit_experts
+from fewslide.methods.swarm.settings import SwarmSettings
+from fewslide.methods.swarm.signatures import representatives, signatures
 from fewslide.models.encoders import Encoder
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.settings import Swarm
-from fewslide.study.study import Study
+from fewslide.stages.cache import Stages
 from fewslide.synthetic import tumour
 
 
@@ -49,7 +50,9 @@ def test_every_case_has_a_reported_route():
         "between": np.ones((2, 2)),
         "empty": np.zeros(0),
     }
-    matching = Matching.of(annotated, unannotated, {"x", "y", "no tumour"}, Swarm(k=2, min_similarity=0.8))
+    matching = Matching.of(
+        annotated, unannotated, {"x", "y", "no tumour"}, SwarmSettings(k=2, min_similarity=0.8)
+    )
     assert matching.without_expert == ["no tumour", "untrained"]
     assert [(matching.expert_for(case), matching.route(case)) for case in unannotated] == [
         ("y", "matched"),
@@ -91,20 +94,20 @@ def generated(tmp_path_factory):
         "swarm.from_generalist": False,
         "validation_share": 0,
     }
-    study = Study.load(folder.path, TINY | settings)
-    run = Run(study, Cohort.read(study), Stages(folder.path / "stages"))
-    generalist = supervised(run)
+    study = load_study(folder.path, TINY | settings)
+    run = start_run(study, Cohort.read(study), Stages(folder.path / "stages"))
+    generalist = fit_supervised(run)
     experts = fit_experts(run, generalist)
-    found = (
-        signatures(run, encoder, samples, 0) for samples in (run.annotated, find_tumour(run, generalist))
-    )
+    finder = fit_tumour_finder(run, generalist)
+    labelled = run.label([(row, finder) for row in run.unannotated])
+    found = (signatures(run, encoder, samples, 0) for samples in (run.annotated, labelled))
     matching = Matching.of(*found, experts, study.settings.swarm)
 
     names = [row.case for row in run.unannotated]
     (folder.path / "truth.csv").write_text(
         "slide,annotations,case\n" + "".join(f"slides/{n}.tif,annotations/{n}.geojson,{n}\n" for n in names)
     )
-    return run, Cohort.read(Study.load(folder.path, {"slides": "truth.csv"})).annotated, experts, matching
+    return run, Cohort.read(load_study(folder.path, {"slides": "truth.csv"})).annotated, experts, matching
 
 
 def test_cases_are_matched_to_experts_of_their_own_morphology(generated):
@@ -116,8 +119,10 @@ def test_cases_are_matched_to_experts_of_their_own_morphology(generated):
 
 def test_the_swarms_labels_beat_a_random_experts(generated):
     run, truth, experts, matching = generated
-    by_expert = {name: judge(Predictor(e.load(), run.device), truth, "") for name, e in experts.items()}
+    by_expert = {
+        name: score_slides(Predictor(e.load(), run.device), truth, "") for name, e in experts.items()
+    }
     matched = [by_expert[matching.expert_for(sample.row.case)][index] for index, sample in enumerate(truth)]
-    every_pairing = [item for judged in by_expert.values() for item in judged]
-    swarm, random = (summarise(judged, run.card, []) for judged in (matched, every_pairing))
+    every_pairing = [item for scored_slides in by_expert.values() for item in scored_slides]
+    swarm, random = (summarise(scored_slides, run.config, []) for scored_slides in (matched, every_pairing))
     assert swarm["mean"] > random["mean"] + 0.05

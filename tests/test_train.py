@@ -216,9 +216,9 @@ def test_the_detector_learns_and_scores_each_category(detector_run):
         "other site, same scanner",
         "same site",
     ]
-    card = json.loads((detector_run.model / "model.json").read_text())
-    assert card["confidence"] == test["confidence"] != 0.25
-    assert set(card["rare_classes"]) == {"Segmental sclerosis", "Crescent"}
+    config = json.loads((detector_run.model / "model.json").read_text())
+    assert config["confidence"] == test["confidence"] != 0.25
+    assert set(config["rare_classes"]) == {"Segmental sclerosis", "Crescent"}
     assert "Precision and recall" in detector_run.report.read_text()
 
 
@@ -242,7 +242,7 @@ def test_the_stages_of_the_detection_methods(kidney_study, tmp_path, no_connecti
 def test_the_paper_preset_fits_yolo_offline_and_saves_it_like_any_model(
     kidney_study, tmp_path, no_connections
 ):
-    pytest.importorskip("fewslide.models.yolo", exc_type=InputError)
+    pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError)
     small = {
         "preset": "paper",
         "network.architecture": "yolov8n",
@@ -264,7 +264,7 @@ def test_the_paper_preset_fits_yolo_offline_and_saves_it_like_any_model(
 
 
 def test_interrupted_yolo_training_resumes(kidney_study, tmp_path, monkeypatch):
-    trainer = pytest.importorskip("fewslide.models.yolo", exc_type=InputError).DetectionTrainer
+    trainer = pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError).DetectionTrainer
     settings = TINY | {
         "method": "supervised",
         "network.architecture": "yolov8n",

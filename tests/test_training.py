@@ -9,17 +9,18 @@ from torch import nn
 
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Boxes, Labels
+from fewslide.methods.style.cycle_gan import generator_losses
+from fewslide.methods.style.settings import StyleSettings
 from fewslide.models.device import Device
 from fewslide.slides.grid import Window
-from fewslide.study.settings import Style, Training
+from fewslide.study.settings import Training
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample, Tile
+from fewslide.tasks.samples import Sample, Tile
 from fewslide.training.colour import stain_jitter
-from fewslide.training.cycle_gan import generator_losses
 from fewslide.training.depthwise import speed_up_depthwise
 from fewslide.training.loop import Schedule, train
-from fewslide.training.tiles import Sampler, Spot, TileSet, cut, turned
+from fewslide.training.tiles import Sampler, TileLocation, TileSet, cut, turned
 
 
 class Counting:
@@ -63,7 +64,7 @@ def boxed(tmp_path_factory):
     st.tuples(*[st.booleans()] * 3),
 )
 def test_boxes_follow_their_objects_through_cutting_scaling_and_turning(boxed, x, y, side, turn):
-    tile = turned(cut(Spot(boxed, boxed.row.slide.at(1), Window(x, y, side, side), None), 96), *turn)
+    tile = turned(cut(TileLocation(boxed, boxed.row.slide.at(1), Window(x, y, side, side), None), 96), *turn)
     dark = tile.image[..., 0] < 100
     if len(tile.boxes):
         rows, columns = np.nonzero(dark)
@@ -75,8 +76,8 @@ def test_boxes_follow_their_objects_through_cutting_scaling_and_turning(boxed, x
 
 def test_rare_tiles_are_oversampled_and_empty_pseudo_labelled_ones_dropped(boxed):
     detect, training = TASKS["detect"], Training(tile=192, sampling="grid", oversample=8)
-    census = np.array([[99, 0, 1], [0, 1, 1], [0, 0, 1.0]])
-    assert detect.draw_weights(census, True, census[:, :2].sum(axis=0), 8).tolist() == [1, 8, 0]
+    counts = np.array([[99, 0, 1], [0, 1, 1], [0, 0, 1.0]])
+    assert detect.draw_weights(counts, True, counts[:, :2].sum(axis=0), 8).tolist() == [1, 8, 0]
     tiles = TileSet.of([boxed], detect, 1.0, 2, training)
     assert sorted(Sampler.weighted(tiles, detect, training, 0.5, 0).epoch) == list(range(8))
 
@@ -129,7 +130,7 @@ def test_the_four_losses_of_the_residual_cycle_gan():
     real = torch.zeros(1, 1, 10, 10)
     cycled = torch.arange(100.0).view_as(real) / 100
     losses = generator_losses(
-        real, real + 0.5, cycled, real - 0.2, torch.full((4,), 0.25), Style(cycle_weight=10)
+        real, real + 0.5, cycled, real - 0.2, torch.full((4,), 0.25), StyleSettings(cycle_weight=10)
     )
     expected = {"adversarial": 0.75**2, "cycle": 10 * 0.945, "identity": 0.5 * 0.2, "residual": 0.2 * 0.5}
     assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)

@@ -10,7 +10,7 @@ from helpers import noise, write_study
 from PIL import Image
 
 from fewslide import InputError
-from fewslide.study.study import Study
+from fewslide.loading.study import load_study
 
 HEADER = ["slide", "case", "site", "mpp", "split"]
 ROWS = [["a.png", "P1", "North", 0.25, "train"], ["b.png", "P2", "North", 0.5, "test"]]
@@ -31,7 +31,7 @@ def book(tmp_path):
 def read(folder, book=None, name="slides.xlsx"):
     if book:
         book.save(folder / name)
-    rows = Study.load(folder, {"slides": name}).rows
+    rows = load_study(folder, {"slides": name}).rows
     return [(row.name, row.case, row.site, row.slide.mpp, row.split) for row in rows]
 
 

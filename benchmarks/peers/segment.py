@@ -13,13 +13,13 @@ from tiatoolbox.models import IOSegmentorConfig, SemanticSegmentor
 from tiatoolbox.models.models_abc import ModelABC
 
 folder, slide, out = map(Path, sys.argv[1:])
-card = json.loads((folder / "model.json").read_text())
+config = json.loads((folder / "model.json").read_text())
 
 
 class UnetPlusPlus(ModelABC):
     def __init__(self):
         super().__init__()
-        name, classes = f"tu-{card['encoder']['architecture']}", len(card["classes"])
+        name, classes = f"tu-{config['encoder']['architecture']}", len(config["classes"])
         self.network = smp.UnetPlusPlus(name, encoder_weights=None, classes=classes)
         names = {"encoder": "encoder.model", "decoder": "decoder", "head": "segmentation_head"}
         weights = (
@@ -28,7 +28,7 @@ class UnetPlusPlus(ModelABC):
         self.network.load_state_dict({f"{names[part]}.{rest}": value for (part, rest), value in weights})
 
     def forward(self, images):
-        mean, std = (torch.tensor(card["encoder"][key]).view(3, 1, 1) for key in ("mean", "std"))
+        mean, std = (torch.tensor(config["encoder"][key]).view(3, 1, 1) for key in ("mean", "std"))
         return self.network((images / 255 - mean) / std)
 
     @staticmethod
@@ -41,14 +41,14 @@ class UnetPlusPlus(ModelABC):
             return model.eval()(batch.float().permute(0, 3, 1, 2)).softmax(1).permute(0, 2, 3, 1).numpy()
 
 
-resolution, side = {"units": "mpp", "resolution": card["mpp"]}, [card["window"]] * 2
+resolution, side = {"units": "mpp", "resolution": config["mpp"]}, [config["window"]] * 2
 tiling = IOSegmentorConfig(
     input_resolutions=[resolution],
     output_resolutions=[resolution],
     save_resolution=resolution,
     patch_input_shape=side,
     patch_output_shape=side,
-    stride_shape=[card["window"] - card["overlap"]] * 2,
+    stride_shape=[config["window"] - config["overlap"]] * 2,
 )
 written = SemanticSegmentor(UnetPlusPlus(), verbose=False).run(
     [slide], ioconfig=tiling, patch_mode=False, save_dir=out, overwrite=True, output_type="zarr"

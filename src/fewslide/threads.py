@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
+def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
     """`map`, worked out on threads a few items early. With no workers it is plain `map`."""
     if not workers:
         yield from map(function, items)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import plain
+from fewslide.annotations.conventions import normalise_name
 
 _MODULUS = 4096
 """Small enough that float32, in which QuPath keeps a detection's measurements, holds two decimals."""
@@ -21,7 +21,7 @@ _BOUNDS_WEIGHTS = np.sqrt([0.3, 0.5, 0.7, 1.1])
 
 def checksums(geometries: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
     """Return a number for each shape, which changes with its class, its bounds and its area."""
-    classes = np.array([zlib.crc32(ascii(plain(name or "")).encode()) / 100 for name in names])
+    classes = np.array([zlib.crc32(ascii(normalise_name(name or "")).encode()) / 100 for name in names])
     outlines = shapely.bounds(geometries) @ _BOUNDS_WEIGHTS + np.sqrt(shapely.area(geometries))
     return ((classes + outlines) % _MODULUS).round(2)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from fewslide.annotations.conventions import plain
+from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.shapes import MALFORMED
 from fewslide.errors import InputError, located
 from fewslide.files import read_text
@@ -50,7 +50,9 @@ def _other_lists(folder: Path, changed_ns: int) -> list[str]:
 def _agreeing(lists: dict[Path, list[str]]) -> Path:
     first, *others = lists
     for other in others:
-        if any(plain(a) != plain(b) for a, b in zip(lists[first], lists[other], strict=False)):
+        if any(
+            normalise_name(a) != normalise_name(b) for a, b in zip(lists[first], lists[other], strict=False)
+        ):
             raise InputError(
                 f"{first.name} and {other.name} in {first.parent} number the classes differently. "
                 "Remove the one that does not belong to these labels."

@@ -30,7 +30,7 @@ _IGNORED = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A class name without what people vary in typing it: case, spaces, hyphens and underscores."""
     name = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_]|-(?=\w)", "", name)  # A closing minus, as in "CD8-", has a meaning.
@@ -47,14 +47,14 @@ class Conventions:
 
     @cached_property
     def _values(self) -> dict[str, int]:
-        return {plain(name): index for index, name in enumerate(self.classes)}
+        return {normalise_name(name): index for index, name in enumerate(self.classes)}
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
-        return {plain(alias): plain(name) for alias, name in self.aliases.items()}
+        return {normalise_name(alias): normalise_name(name) for alias, name in self.aliases.items()}
 
     def _resolved(self, name: str | None) -> str:
-        return self._renamed.get(plain(name or ""), plain(name or ""))
+        return self._renamed.get(normalise_name(name or ""), normalise_name(name or ""))
 
     def _has_role(self, name: str | None, role: re.Pattern[str]) -> bool:
         resolved = self._resolved(name)
@@ -76,7 +76,7 @@ class Conventions:
 
     def lists(self, name: str | None) -> bool:
         """Whether the study itself has the name, as a class or an alias."""
-        return plain(name or "") in self._values or plain(name or "") in self._renamed
+        return normalise_name(name or "") in self._values or normalise_name(name or "") in self._renamed
 
     def knows(self, name: str | None) -> bool:
         return self.is_region(name) or self.value(name) is not None

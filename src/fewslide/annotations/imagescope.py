@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import Conventions, plain
+from fewslide.annotations.conventions import Conventions, normalise_name
 from fewslide.annotations.markup import Markup, ellipse, number, outline, stroke
 from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape
 from fewslide.annotations.strokes import is_closed, is_pen_stroke, join_strokes
@@ -69,10 +69,12 @@ def _label(layer: Element, region: Element, field: str) -> str:
 def _choose_field(labels: dict[str, list[str]], conventions: Conventions) -> str:
     """The one field that names classes of the study or, failing that, the one that is filled in."""
     filled = [field for field, names in labels.items() if any(names)]
-    named = [f for f in filled if any(n and not _UNNAMED_LAYER.fullmatch(plain(n)) for n in labels[f])]
+    named = [
+        f for f in filled if any(n and not _UNNAMED_LAYER.fullmatch(normalise_name(n)) for n in labels[f])
+    ]
     known = [field for field in filled if any(map(conventions.knows, labels[field]))]
     fields = known or named or filled or ["layer"]
-    if len({tuple(map(plain, labels[field])) for field in fields}) > 1:
+    if len({tuple(map(normalise_name, labels[field])) for field in fields}) > 1:
         examples = " or ".join(f'"{field}" (as in {next(filter(None, labels[field]))!r})' for field in fields)
         raise InputError(f"its regions are labelled in several ways. Set label_field to {examples}.")
     return fields[0]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fewslide.annotations.class_masks import CLASS_PLACEHOLDER, class_masks
-from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.conventions import IGNORE, Conventions, normalise_name
 from fewslide.annotations.mask_values import (
     WHITE,
     WHITE_16_BIT,
@@ -151,7 +151,7 @@ def _foreground(contents: MaskContents, conventions: Conventions) -> int | None:
 
 def _by_name(names: dict[int, str], kind: str, conventions: Conventions) -> dict[int, int]:
     legend = {code: value for code, name in names.items() if (value := conventions.value(name)) is not None}
-    if unknown := sorted({plain(name) for code, name in names.items() if code not in legend}):
+    if unknown := sorted({normalise_name(name) for code, name in names.items() if code not in legend}):
         example = f'"{unknown[0]}" = "{conventions.classes[0]}"'
         way_out = f'Give each a class or "{IGNORE}" under [aliases], as in {example}.'
         raise InputError(

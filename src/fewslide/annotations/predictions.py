@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import EMPTY, IGNORE, Conventions, plain
+from fewslide.annotations.conventions import EMPTY, IGNORE, Conventions, normalise_name
 from fewslide.annotations.regions import SUGGESTION_MARK
 from fewslide.annotations.shapes import Drawing, Shape, parts_of, polygons_of
 from fewslide.errors import InputError
@@ -134,7 +134,7 @@ class _Review:
         suggestions_are_marked = self._having(CHECKSUM).any()
         inside = self._in_each_region(self.marks), self._in_each_region(self.untouched)
         for region, marks, predictions in zip(self.regions.tolist(), *inside, strict=True):
-            if plain(self._shapes[region].name or "") == plain(EMPTY):
+            if normalise_name(self._shapes[region].name or "") == normalise_name(EMPTY):
                 continue
             if len(marks):
                 if not (self._is_earlier[marks].any() or self._repeat(marks, predictions)):
@@ -211,7 +211,7 @@ class _Review:
 def _class_of(shape: Shape, conventions: Conventions) -> int | str:
     """Return the index of the shape's class, or its name where there is no study yet."""
     value = conventions.value(shape.name)
-    return plain(shape.name or "") if value is None else value
+    return normalise_name(shape.name or "") if value is None else value
 
 
 def _area_of(geometry: shapely.Geometry) -> shapely.Geometry:

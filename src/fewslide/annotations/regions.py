@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import EMPTY, Conventions, plain
+from fewslide.annotations.conventions import EMPTY, Conventions, normalise_name
 from fewslide.annotations.shapes import Shape, owned_polygons, parts_of, polygons_of
 from fewslide.errors import InputError
 from fewslide.slides.slide import Slide
@@ -52,7 +52,7 @@ def find_regions(
             boundaries.append(area)
         elif (
             SUGGESTION_MARK in shape.marks
-            and plain(shape.name or "") != plain(EMPTY)
+            and normalise_name(shape.name or "") != normalise_name(EMPTY)
             and not _was_worked_on(area, tree)
         ):
             skipped[SKIPPED_SUGGESTIONS] += 1

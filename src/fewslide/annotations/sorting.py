@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.conventions import IGNORE, Conventions, normalise_name
 from fewslide.annotations.copies import find_originals
 from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.regions import Regions, find_regions
@@ -71,7 +71,7 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
             skipped["are QuPath detections, not annotations"] += 1
         elif empty[index]:
             skipped["are empty"] += 1
-        elif not plain(shape.name or "") and not conventions.knows(""):
+        elif not normalise_name(shape.name or "") and not conventions.knows(""):
             unnamed.append(index)
         elif not on_slide[index]:
             skipped[_OUTSIDE] += 1

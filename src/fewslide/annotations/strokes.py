@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import plain
+from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.copies import find_originals
 from fewslide.annotations.limits import require_plausible
 from fewslide.annotations.shapes import Shape, polygons_of
@@ -41,7 +41,7 @@ def join_strokes(shapes: Sequence[Shape]) -> list[Shape]:
     results = [[] if line else [shape] for shape, line in zip(shapes, is_line, strict=True)]
     classes = defaultdict(list)
     for index in np.flatnonzero(is_line):
-        classes[plain(shapes[index].name or ""), shapes[index].drawn].append(index)
+        classes[normalise_name(shapes[index].name or ""), shapes[index].drawn].append(index)
     for indices in classes.values():
         lines, owners = shapely.get_parts(geometries[indices], return_index=True)
         kept = np.flatnonzero((shapely.get_type_id(lines) == 1) & ~shapely.is_empty(lines))

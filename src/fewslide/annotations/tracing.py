@@ -14,7 +14,7 @@ from fewslide.annotations.shapes import polygons_of
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import UNLABELLED, Raster, value_counts
 from fewslide.slides.slide import View
-from fewslide.threads import ahead
+from fewslide.threads import prefetch
 
 TOLERANCE_PX = 0.9
 """About the height of a staircase of pixels, so that outlines lose the steps and nothing more."""
@@ -35,11 +35,11 @@ def trace(
     whole: dict[int, list[shapely.Geometry]] = defaultdict(list)
     cut: dict[int, list[shapely.Geometry]] = defaultdict(list)
     windows = [window for window in cover(view.size, side) if raster.touches(window.level0(view.scale))]
-    for found in ahead(partial(_pieces, raster, view, speck), windows, workers):
+    for found in prefetch(partial(_pieces, raster, view, speck), windows, workers):
         for (value, is_cut), pieces in found.items():
             (cut if is_cut else whole)[value].extend(pieces)
     values = sorted(whole.keys() | cut.keys())
-    joined = ahead(_joined, [cut[value] for value in values], workers)
+    joined = prefetch(_joined, [cut[value] for value in values], workers)
     return {v: np.array([*whole[v], *large], dtype=object) for v, large in zip(values, joined, strict=True)}
 
 

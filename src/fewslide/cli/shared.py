@@ -18,8 +18,7 @@ DeviceName = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
 Method = Annotated[
     str | None,
     typer.Option(
-        help="auto (default), supervised, pseudo-label; to segment also mean-teacher, swarm; "
-        "to detect also gan, gan-pseudo-label."
+        help="auto (default), supervised, or a published method such as swarm. A wrong name lists them all."
     ),
 ]
 Preset = Annotated[str | None, typer.Option(help="default or paper.")]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fewslide.evidence.crops import Crop, crops_of, evenly
-from fewslide.methods.style import Translators, fit_translators
+from fewslide.methods.style.translators import Translators, fit_translators
 from fewslide.runs.run import Run
 from fewslide.study.settings import Settings
 from fewslide.study.table import UNKNOWN
-from fewslide.tasks.base import Sample
+from fewslide.tasks.samples import Sample
 
 MAX_ITEMS = 240
 """About as many as a rater scores in a sitting, and as keep the page under 20 MB."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from fewslide.evidence.arms import POOLED, Arm
 from fewslide.evidence.trials import Trial
+from fewslide.methods import METHODS
 from fewslide.study.settings import Settings
 
 
@@ -25,7 +26,7 @@ def matched_budget(
     The time of a step is measured on a training of the usual length.
     """
     changes: dict[str, Any] = {}
-    learns_from_all = any(arm.overrides["method"] == "auto" for arm in rivals)
+    learns_from_all = any(METHODS[arm.overrides["method"]].learns_from_validation for arm in rivals)
     if learns_from_all and not settings.training.chooses_checkpoint:
         changes["validation_share"] = 0.0
     usual = trial_with(changes)

@@ -16,7 +16,8 @@ from sklearn.manifold import TSNE
 from fewslide.evidence.crops import Crop
 from fewslide.files import digest
 from fewslide.inference.scoring import rounded
-from fewslide.methods.style import Translators
+from fewslide.methods.style.settings import StyleSettings
+from fewslide.methods.style.translators import Translators
 from fewslide.metrics.bootstrap import DRAWS, interval
 from fewslide.metrics.fidelity import bootstrapped_fid
 from fewslide.models.encoders import Encoder
@@ -54,7 +55,7 @@ def vectors(run: Run, name: str, looks: Sequence[Look]) -> list[np.ndarray]:
         for start in range(0, len(look.crops), _BATCH):
             crops = look.crops[start : start + _BATCH]
             pictures = np.stack(
-                [cv2.resize(look.pixels(crop, run.settings.style.tile), size) for crop in crops]
+                [cv2.resize(look.pixels(crop, StyleSettings.of(run.settings).tile), size) for crop in crops]
             )
             with torch.inference_mode(), run.device.autocast():
                 found.append(network(run.device.images(pictures)).cpu().numpy())
@@ -66,7 +67,9 @@ def vectors(run: Run, name: str, looks: Sequence[Look]) -> list[np.ndarray]:
             "crops": digest([crop.key for crop in look.crops]),
         }
         inputs["style"] = look.translators and [look.translators.key, look.site]
-        return np.load(run.stages.run("crops", inputs, partial(compute, look)).folder / "vectors.npy")
+        return np.load(
+            run.stages.run("crops", inputs, partial(compute, look), version=2).folder / "vectors.npy"
+        )
 
     return [stored(look) for look in track(looks, f"Features of {name}")]
 

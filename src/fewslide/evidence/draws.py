@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, did_you_mean
 from fewslide.evidence.arms import Arm
-from fewslide.runs.cohort import Cohort
-from fewslide.tasks.base import Sample
+from fewslide.tasks.samples import Sample
 
 
 def draw_cohorts(

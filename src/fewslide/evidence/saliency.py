@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
+from fewslide.tasks import TASKS
 
 FAINTEST = 1e-5
 """The confidence down to which a missed object is looked for."""
@@ -24,27 +25,10 @@ def grad_cam(
     )
     with torch.enable_grad(), hook:
         output = network.infer(device.images(picture[None]).requires_grad_(), FAINTEST)[0]
-        score = (_of_tissue if model.card.task == "segment" else _of_object)(output, class_index, box)
+        score = TASKS[model.config.task].explanations.saliency_target(output, class_index, box)
         if score is None:
             return np.zeros(picture.shape[:2], np.float32)
         (gradients,) = torch.autograd.grad(score, seen[0])
     heat = (gradients.mean((2, 3), keepdim=True) * seen[0].detach()).sum(1, keepdim=True).relu()
     heat = functional.interpolate(heat, picture.shape[:2], mode="bilinear")[0, 0]
     return (heat / heat.max().clamp(min=1e-30)).cpu().numpy()
-
-
-def _of_tissue(shares: Tensor, class_index: int, box: Sequence[float]) -> Tensor:
-    """The class's log odds, summed over the pixels that were given it or, if there are none, over all."""
-    left, top, right, bottom = map(round, box)
-    inside = shares[:, top:bottom, left:right].clamp(min=1e-20)
-    others = inside[torch.arange(len(inside)) != class_index].sum(0)
-    odds, given = (inside[class_index] / others).log(), inside.argmax(0) == class_index
-    return odds[given].sum() if given.any() else odds.sum()
-
-
-def _of_object(rows: Tensor, class_index: int, box: Sequence[float]) -> Tensor | None:
-    """The log of the highest confidence in the class among the finds centred in the box."""
-    centres, corners = (rows[:, :2] + rows[:, 2:4]) / 2, rows.new_tensor(box)
-    inside = ((centres >= corners[:2]) & (centres <= corners[2:])).all(1)
-    scores = rows[inside & (rows[:, 5] == class_index), 4]
-    return scores.max().log() if len(scores) else None

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.evidence.crops import Crop, crops_of, evenly
-from fewslide.methods.baselines import supervised
-from fewslide.methods.matching import Matching
-from fewslide.methods.signatures import signatures
-from fewslide.runs.cohort import Cohort
+from fewslide.methods.baselines import fit_supervised
+from fewslide.methods.swarm.matching import Matching
+from fewslide.methods.swarm.settings import SwarmSettings
+from fewslide.methods.swarm.signatures import signatures
 from fewslide.runs.run import Run
-from fewslide.tasks.base import Sample
+from fewslide.tasks.samples import Sample
 
 SLIDES_OF_SITE = 12
 
@@ -26,7 +27,7 @@ def site_samples(run: Run, cohort: Cohort) -> list[Sample]:
         for row in evenly([r for r in rows if r.site == site], lambda row: row in known)[:SLIDES_OF_SITE]
     ]
     if unannotated := [row for row in chosen if row not in known]:
-        teacher = supervised(run)
+        teacher = fit_supervised(run)
         known |= {sample.row: sample for sample in run.label([(row, teacher) for row in unannotated])}
     return [known[row] for row in chosen]
 
@@ -45,7 +46,7 @@ def nearest_experts(run: Run, samples: Sequence[Sample]) -> dict[str, Any]:
     experts = signatures(run, run.frozen_encoder, annotated, tumour)
     others = [sample for sample in samples if sample.pseudo and sample.row.case not in experts]
     matching = Matching.of(
-        experts, signatures(run, run.frozen_encoder, others, tumour), experts, run.settings.swarm
+        experts, signatures(run, run.frozen_encoder, others, tumour), experts, SwarmSettings.of(run.settings)
     )
     sites = {sample.row.case: sample.row.site for sample in [*annotated, *others]}
     cases: list[dict[str, Any]] = []

@@ -8,17 +8,17 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
+from fewslide.cohort.cohort import Cohort, slide_key
 from fewslide.evidence.coverage import Region
 from fewslide.methods.auto.pool import sample_windows
 from fewslide.models.device import Device, on_cpu
 from fewslide.models.encoders import Encoder
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.progress import track
-from fewslide.runs.cohort import Cohort, slide_key
-from fewslide.runs.stages import Stages
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.slides.tissue import find_tissue
+from fewslide.stages.cache import Stages
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 
@@ -65,7 +65,7 @@ def survey(study: Study, cohort: Cohort, stages: Stages) -> tuple[list[Region], 
                 "encoder": encoder.identity,
             }
             inputs["area"] = annotated[row].key if row in annotated else settings.tissue
-            stage = stages.run("survey", inputs, partial(encode, row, windows, area_of(row)))
+            stage = stages.run("survey", inputs, partial(encode, row, windows, area_of(row)), version=2)
             vectors = load_file(stage.folder / "vectors.safetensors")
             found += [Region(row, window, vectors[str(index)]) for index, window in enumerate(windows)]
         return found

@@ -1,40 +1,39 @@
 """A trial: one arm in one repeat, trained and scored. It is a stage, so a second comparison only reads it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from fewslide.evidence.pseudo_labels import pseudo_scores, pseudo_tally
+from fewslide.cohort.cohort import Cohort, slide_key
+from fewslide.evidence.pseudo_labels import pseudo_confusion, pseudo_scores
 from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import (
-    Judged,
-    case_tallies,
+    ScoredSlide,
+    case_states,
     category,
     grouped,
-    judge,
     labelled_share,
     main_scores,
     rounded,
+    score_slides,
 )
-from fewslide.methods import apply_method
+from fewslide.methods.applying import apply_method, start_run, swarms_of
 from fewslide.metrics.bootstrap import resamples
 from fewslide.models.bundle import model_name
 from fewslide.models.encoders import Encoder
-from fewslide.runs.cohort import Cohort, slide_key
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.runs.swarm_file import swarms_of
 from fewslide.slides.artefacts import grandqc_path
+from fewslide.stages.cache import Stages
 from fewslide.study.settings import PLACES
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample
+from fewslide.tasks.samples import Sample
+from fewslide.version import VERSION
 
 ALL = "all cases"
 MAX_SITES = 12
@@ -71,26 +70,31 @@ def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sampl
     """`truth` has the labels by which pseudo-labels are scored. No method sees them."""
 
     def compute(folder: Path) -> None:
-        groups: dict[str, list[Judged]] = {ALL: []}
-        runs, tallies = [], []
+        groups: dict[str, list[ScoredSlide]] = {ALL: []}
+        runs, states = [], []
         for cohort in cohorts:
-            run = Run(replace(study, notes=[]), cohort, Stages(root))
-            fitted = apply_method(run)
-            judged = judge(Predictor(fitted.load(), run.device), cohort.test, "Scoring test slides")
-            groups[ALL] += judged
+            run = start_run(study, cohort, Stages(root))
+            outcome = apply_method(run)
+            trained = outcome.model
+            scored_slides = score_slides(
+                Predictor(trained.load(), run.device), cohort.test, "Scoring test slides"
+            )
+            groups[ALL] += scored_slides
             sources = [sample.row for sample in cohort.annotated]
-            for item in judged:
+            for item in scored_slides:
                 groups.setdefault(category(item.sample.row, sources), []).append(item)
-            tallies += [pseudo_tally(s, truth[s.row], run.card) for s in run.pseudo_labels if s.row in truth]
+            states += [
+                pseudo_confusion(s, truth[s.row], run.config) for s in outcome.pseudo_labels if s.row in truth
+            ]
             seconds = round(sum(run.stages.seconds.values()), 3)
-            model = {"model": fitted.key, "name": model_name(fitted.stage.folder)}
+            model = {"model": trained.key, "name": model_name(trained.stage.folder)}
             cost = {"seconds": seconds, "steps": run.plan.training.steps}
-            runs.append(run.findings | model | cost | {"notes": run.study.notes})
+            runs.append({**outcome.findings, **model, **cost, "notes": outcome.notes})
         if len(sites := grouped(groups[ALL], lambda row: row.site)) <= MAX_SITES:
             groups |= {f"site: {site}": items for site, items in sites.items()}
-        _save(folder, groups, study, runs, tallies)
+        _save(folder, groups, study, runs, states)
 
-    folder = Stages(root).run("trial", _inputs(study, cohorts, truth), compute).folder
+    folder = Stages(root).run("trial", _inputs(study, cohorts, truth), compute, version=2).folder
     stored = read_json(folder / "trial.json")
     with np.load(folder / "drawn.npz") as drawn:
         groups = {
@@ -107,14 +111,16 @@ def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sampl
 
 def _save(
     folder: Path,
-    groups: Mapping[str, Sequence[Judged]],
+    groups: Mapping[str, Sequence[ScoredSlide]],
     study: Study,
     runs: list[dict[str, Any]],
-    pseudo_tallies: Sequence[np.ndarray],
+    pseudo_confusions: Sequence[np.ndarray],
 ) -> None:
     task = TASKS[study.settings.task]
-    cases = {name: case_tallies(items, task) for name, items in groups.items()}
-    np.savez(folder / "drawn.npz", *(task.resampled(own, resamples(len(own))) for own in cases.values()))
+    cases = {name: case_states(items, task) for name, items in groups.items()}
+    np.savez(
+        folder / "drawn.npz", *(task.scores.resampled(own, resamples(len(own))) for own in cases.values())
+    )
     scored = {
         name: {
             "cases": sorted({i.sample.row.case for i in items}),
@@ -124,7 +130,7 @@ def _save(
         for name, items in groups.items()
     }
     by_case = grouped(groups[ALL], lambda row: row.case)
-    pseudo = pseudo_scores(pseudo_tallies) if pseudo_tallies else {}
+    pseudo = pseudo_scores(pseudo_confusions) if pseudo_confusions else {}
     trial = {
         "groups": scored,
         "by_case": {case: rounded(main_scores(items, task)) for case, items in by_case.items()},
@@ -153,6 +159,7 @@ def _inputs(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample]
             ]
         ),
         "grandqc": digest([mask and file_digest(mask) for mask in masks]),
-        "encoders": [Encoder.find(name, folder=study.folder).identity for name in local]
-        + [swarm.key for swarm in swarms_of(study)],
+        "encoders": [Encoder.find(name, folder=study.folder).identity for name in local],
+        "swarms": [swarm.key for swarm in swarms_of(study)],
+        "fewslide": VERSION,
     }

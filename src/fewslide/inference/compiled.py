@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fewslide.models.device import Device, release_freed_memory
-from fewslide.models.networks import Mapped, Network, Shortcut
+from fewslide.models.networks import CompilableNetwork, CompiledForward, Network
 from fewslide.progress import say
 
 WORTHWHILE_PIXELS = 32_000_000
@@ -20,9 +20,9 @@ WORTHWHILE_PIXELS = 32_000_000
 
 class Compiler:
     def __init__(self, network: Network, side: int, device: Device) -> None:
-        self._parts = [module for module in network.modules() if isinstance(module, Mapped)]
+        self._parts = [module for module in network.modules() if isinstance(module, CompilableNetwork)]
         self._side, self._device = side, device
-        self._shortcuts: list[Shortcut | None] = []
+        self._compiled_parts: list[CompiledForward | None] = []
 
     @contextmanager
     def serving(self, windows: int) -> Iterator[None]:
@@ -33,20 +33,22 @@ class Compiler:
         if self._device.name != "cpu" or windows * self._side**2 < WORTHWHILE_PIXELS:
             yield
             return
-        self._shortcuts = self._shortcuts or [_compiled(p, self._side, self._device) for p in self._parts]
+        self._compiled_parts = self._compiled_parts or [
+            _compiled(p, self._side, self._device) for p in self._parts
+        ]
         release_freed_memory()
         try:
-            for part, shortcut in zip(self._parts, self._shortcuts, strict=True):
-                part.shortcut = shortcut
+            for part, compiled in zip(self._parts, self._compiled_parts, strict=True):
+                part.compiled = compiled
             yield
         finally:
             for part in self._parts:
-                part.shortcut = None
+                part.compiled = None
             release_freed_memory()
 
 
 class _Maps(nn.Module):
-    def __init__(self, network: Mapped) -> None:
+    def __init__(self, network: CompilableNetwork) -> None:
         super().__init__()
         self.network = network
 
@@ -54,7 +56,7 @@ class _Maps(nn.Module):
         return self.network.compute_maps(pixels.permute(0, 3, 1, 2))
 
 
-def _compiled(network: Mapped, side: int, device: Device) -> Shortcut | None:
+def _compiled(network: CompilableNetwork, side: int, device: Device) -> CompiledForward | None:
     openvino, shape = _openvino(), (1, side, side, 3)
     try:
         # The tracer warns that sizes become constants, which for one size is right.
@@ -79,7 +81,7 @@ def _compiled(network: Mapped, side: int, device: Device) -> Shortcut | None:
         own.request.wait()
         return torch.from_numpy(own.request.get_output_tensor().data.copy())
 
-    return Shortcut((1, 3, side, side), run)
+    return CompiledForward((1, 3, side, side), run)
 
 
 def _openvino() -> Any:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.compiled import Compiler
-from fewslide.metrics.boxes import first_choices
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.models.networks import SIDE_MULTIPLE
@@ -21,7 +20,8 @@ from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks import TASKS
-from fewslide.threads import ahead
+from fewslide.tasks.detection.matching import first_choices
+from fewslide.threads import prefetch
 
 SCORING_CONFIDENCE = 0.001
 """AP needs the boxes below the operating threshold too."""
@@ -29,9 +29,9 @@ SCORING_CONFIDENCE = 0.001
 
 class Predictor:
     def __init__(self, model: Model, device: Device) -> None:
-        self.card, self.task = model.card, TASKS[model.card.task]
+        self.config, self.task = model.config, TASKS[model.config.task]
         self._network, self._device = device.place(model.network).eval(), device
-        self._compiler = Compiler(self._network, self.card.window, device)
+        self._compiler = Compiler(self._network, self.config.window, device)
 
     @torch.inference_mode()
     def predict(
@@ -46,18 +46,18 @@ class Predictor:
 
         `only` are windows of the model's grid, in reading order, to which the work is confined.
         """
-        card = self.card
-        stitcher = self.task.stitcher(card, slide, wanted)
-        for scale in card.scales:
-            view = slide.at(card.mpp * scale)
-            windows = only or cover(view.size, card.window, card.overlap)
+        config = self.config
+        stitcher = self.task.stitching.stitcher(config, slide, wanted)
+        for scale in config.scales:
+            view = slide.at(config.mpp * scale)
+            windows = only or cover(view.size, config.window, config.overlap)
             windows = [window for window in windows if wanted.touches(window.level0(view.scale))]
             if 0 < max_windows < len(windows):
                 chosen = np.random.default_rng(int(slide.key, 16)).choice(
                     len(windows), max_windows, replace=False
                 )
                 windows = [windows[index] for index in sorted(chosen)]
-            least = card.confidence if confidence is None else confidence
+            least = config.confidence if confidence is None else confidence
             with closing(self._outputs(view, windows, least)) as outputs:
                 for window, output in zip(track(windows, slide.path.name, quiet=True), outputs, strict=True):
                     stitcher.add(view, window, output)
@@ -67,15 +67,15 @@ class Predictor:
 
     def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor, None, None]:
         """Reading, the network and the caller's stitching all go on at once."""
-        device, side = self._device, self.card.window
+        device, side = self._device, self.config.window
         padded = list(map(_padded, windows))
         batches = list(_batches(padded, device.windows_at_once(side)))
         with (
             self._compiler.serving(sum(window[2:] == (side, side) for window in padded)),
             device.in_streams(len(batches)) as streams,
         ):
-            images = ahead(lambda batch: np.stack([view.read(w) for w in batch]), batches, device.readers)
-            with closing(ahead(partial(self._infer, confidence), images, streams)) as outputs:
+            images = prefetch(lambda batch: np.stack([view.read(w) for w in batch]), batches, device.readers)
+            with closing(prefetch(partial(self._infer, confidence), images, streams)) as outputs:
                 yield from chain.from_iterable(outputs)
 
     @torch.inference_mode()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fewslide.errors import InputError
-from fewslide.models.bundle import read_card
+from fewslide.models.bundle import read_config
 from fewslide.models.provenance import Provenance
 from fewslide.slides.damage import SalvagedSlide
 
@@ -39,4 +39,4 @@ def coarseness(slide: SalvagedSlide, usual_mpp: float) -> str:
 def learnt_mpp(model: Path) -> float:
     """The resolution of the detail that a model learnt from: its own, unless its slides were enlarged."""
     provenance = Provenance.read(model)
-    return max(read_card(model).mpp, provenance.median_slide_mpp if provenance else 0)
+    return max(read_config(model).mpp, provenance.median_slide_mpp if provenance else 0)

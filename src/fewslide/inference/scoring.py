@@ -9,37 +9,40 @@ import numpy as np
 from fewslide.annotations.labels import Labels
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
 from fewslide.metrics.bootstrap import interval, mean_of_defined, means_of_defined, resamples
-from fewslide.models.bundle import Card
+from fewslide.models.bundle import ModelConfig
 from fewslide.progress import track
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import UNLABELLED, Area, Raster
 from fewslide.slides.slide import Slide
 from fewslide.study.table import UNKNOWN, Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample, Tally, Task
+from fewslide.tasks.base import MetricState, Task
+from fewslide.tasks.samples import Sample
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredSlide:
     sample: Sample
     predicted: Labels
-    tally: Tally
+    state: MetricState
     tissue_mm2: float
     labelled_mm2: float
     """The part of the tissue that has labels."""
 
 
-def judge(predictor: Predictor, samples: Sequence[Sample], description: str) -> list[Judged]:
+def score_slides(predictor: Predictor, samples: Sequence[Sample], description: str) -> list[ScoredSlide]:
     """Compare each slide's labels with what `predict` would deliver. A label off the tissue is missed."""
-    judged = []
+    scored_slides = []
     for sample in track(samples, description):
-        slide, card, truth = sample.row.slide, predictor.card, sample.labels
-        tissue = predictor.task.tissue(slide, card)
+        slide, config, truth = sample.row.slide, predictor.config, sample.labels
+        tissue = predictor.task.stitching.tissue(slide, config)
         predicted = predictor.predict(slide, _OnTissue(truth.area, tissue), SCORING_CONFIDENCE)
         scored = replace(truth, area=_OnTissue(truth.area, tissue, sample.catch_all))
-        tally = predictor.task.tally(scored, predicted, slide.at(card.mpp), card)
-        judged.append(Judged(sample, predicted, tally, *labelled_tissue_mm2(truth.area, tissue, slide)))
-    return judged
+        state = predictor.task.scores.compare(scored, predicted, slide.at(config.mpp), config)
+        scored_slides.append(
+            ScoredSlide(sample, predicted, state, *labelled_tissue_mm2(truth.area, tissue, slide))
+        )
+    return scored_slides
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,10 @@ def labelled_tissue_mm2(labels: Raster, tissue: Area, slide: Slide) -> tuple[flo
     return int(tissue.pixels.sum()) * pixel_mm2, int((tissue.pixels & labelled).sum()) * pixel_mm2
 
 
-def labelled_share(judged: Sequence[Judged]) -> float | None:
+def labelled_share(scored_slides: Sequence[ScoredSlide]) -> float | None:
     """The share of the slides' tissue that has labels, and on which the scores therefore rest."""
-    tissue = sum(item.tissue_mm2 for item in judged)
-    return round(sum(item.labelled_mm2 for item in judged) / tissue, 5) if tissue else None
+    tissue = sum(item.tissue_mm2 for item in scored_slides)
+    return round(sum(item.labelled_mm2 for item in scored_slides) / tissue, 5) if tissue else None
 
 
 def category(row: Row, sources: Sequence[Row]) -> str:
@@ -86,52 +89,68 @@ def category(row: Row, sources: Sequence[Row]) -> str:
     return "other site" if row.scanner == UNKNOWN else "other site, same scanner"
 
 
-def summarise(judged: Sequence[Judged], card: Card, sources: Sequence[Row]) -> dict[str, Any] | None:
+def summarise(
+    scored_slides: Sequence[ScoredSlide], config: ModelConfig, sources: Sequence[Row]
+) -> dict[str, Any] | None:
     """The scores of one split, as metrics.json holds them."""
-    if not judged:
+    if not scored_slides:
         return None
-    task = TASKS[card.task]
+    task = TASKS[config.task]
     groupings: dict[str, Callable[[Row], str]] = {
         "by_category": lambda row: category(row, sources),
         "by_site": lambda row: row.site,
         "by_case": lambda row: row.case,
     }
-    summary = _scores(judged, card) | task.details(task.pool([item.tally for item in judged]), card)
+    summary = _scores(scored_slides, config) | task.scores.details(
+        task.scores.pool([item.state for item in scored_slides]), config
+    )
     for name, key in groupings.items():
-        summary[name] = {label: _scores(group, card) for label, group in grouped(judged, key).items()}
+        summary[name] = {
+            label: _scores(group, config) for label, group in grouped(scored_slides, key).items()
+        }
     return summary
 
 
-def grouped(judged: Iterable[Judged], key: Callable[[Row], str]) -> dict[str, list[Judged]]:
-    groups: dict[str, list[Judged]] = {}
-    for item in judged:
+def grouped(scored_slides: Iterable[ScoredSlide], key: Callable[[Row], str]) -> dict[str, list[ScoredSlide]]:
+    groups: dict[str, list[ScoredSlide]] = {}
+    for item in scored_slides:
         groups.setdefault(key(item.sample.row), []).append(item)
     return dict(sorted(groups.items()))
 
 
-def case_tallies(judged: Iterable[Judged], task: Task) -> list[Tally]:
-    """One tally for each case, in the order of their names."""
+def case_states(scored_slides: Iterable[ScoredSlide], task: Task) -> list[MetricState]:
+    """One state for each case, in the order of their names."""
     return [
-        task.pool([item.tally for item in group]) for group in grouped(judged, lambda row: row.case).values()
+        task.scores.pool([item.state for item in group])
+        for group in grouped(scored_slides, lambda row: row.case).values()
     ]
 
 
-def main_scores(judged: Iterable[Judged], task: Task) -> np.ndarray:
+def main_scores(scored_slides: Iterable[ScoredSlide], task: Task) -> np.ndarray:
     """(C,): the task's main score, over all the slides."""
-    return task.resampled([task.pool([item.tally for item in judged])], np.ones((1, 1)))[0]
+    return task.scores.resampled([task.scores.pool([item.state for item in scored_slides])], np.ones((1, 1)))[
+        0
+    ]
 
 
-def _scores(judged: Sequence[Judged], card: Card) -> dict[str, Any]:
-    task = TASKS[card.task]
-    cases = case_tallies(judged, task)
-    scores, drawn = task.scores(task.pool(cases), card), task.resampled(cases, resamples(len(cases)))
+def _scores(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> dict[str, Any]:
+    task = TASKS[config.task]
+    cases = case_states(scored_slides, task)
+    scores, drawn = (
+        task.scores.scores(task.scores.pool(cases), config),
+        task.scores.resampled(cases, resamples(len(cases))),
+    )
     classes = {
         name: {score: rounded(values[index]) for score, values in scores.items()}
         | {"interval": rounded(interval(drawn[:, index]))}
-        for index, name in enumerate(card.classes)
+        for index, name in enumerate(config.classes)
     }
-    mean, bounds = mean_of_defined(scores[task.score]), interval(means_of_defined(drawn))
-    counts = {"cases": len(cases), "slides": len(judged), "labelled_share": labelled_share(judged)}
+    mean, bounds = mean_of_defined(scores[task.words.score]), interval(means_of_defined(drawn))
+    counts = {
+        "cases": len(cases),
+        "slides": len(scored_slides),
+        "labelled_share": labelled_share(scored_slides),
+    }
     return counts | {"mean": rounded(mean), "interval": rounded(bounds), "classes": classes}
 
 

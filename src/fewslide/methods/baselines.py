@@ -1,28 +1,46 @@
-"""The methods that both papers compare with."""
+"""Supervised training and plain self-training, with which both papers compare."""
 
-from fewslide.runs.fitting import Fitted
+from fewslide.cohort.cohort import Cohort
+from fewslide.methods.base import Method, Outcome
+from fewslide.planning.estimate import Work
+from fewslide.planning.plan import Plan
+from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
+from fewslide.study.settings import Settings
+from fewslide.tasks import TASKS
 
 
-def supervised(run: Run) -> Fitted:
-    """Learn from the annotated slides alone."""
+def fit_supervised(run: Run) -> TrainedModel:
     return run.fit("Supervised model", run.annotated)
 
 
-def pseudo_label(run: Run) -> Fitted:
-    """The supervised model labels the unannotated slides."""
-    return self_train(run, supervised(run))
+def supervised(run: Run) -> Outcome:
+    """Learn from the annotated slides alone."""
+    model = fit_supervised(run)
+    return Outcome(model, [model])
 
 
-def self_train(run: Run, teacher: Fitted) -> Fitted:
-    """A student learns from the annotations and the teacher's labels, and teaches the next round."""
+def pseudo_label(run: Run) -> Outcome:
+    """Have the supervised model label the unannotated slides."""
+    return self_train(run, fit_supervised(run))
+
+
+def self_train(run: Run, teacher: TrainedModel) -> Outcome:
+    """Train a student on the annotations and the teacher's labels. It teaches the next round."""
+    models = [teacher]
     for number in range(1, run.settings.pseudo.rounds + 1):
-        labelled = run.label([(row, teacher) for row in run.unannotated])
-        teacher = run.fit_student("Student" if number == 1 else f"Student, round {number}", labelled, teacher)
-    return teacher
+        labelled = run.label([(row, models[-1]) for row in run.unannotated])
+        name = "Student" if number == 1 else f"Student, round {number}"
+        models.append(run.fit_student(name, labelled, models[-1]))
+    return Outcome(models[-1], models, labelled)
 
 
-def mean_teacher(run: Run) -> Fitted:
-    """The network learns to agree with a running average of itself on the unannotated slides."""
-    unlabelled = [run.tissue(row) for row in run.unannotated]
-    return run.fit("Mean teacher", run.annotated, unlabelled=unlabelled)
+def self_training_work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
+    rounds = settings.pseudo.rounds
+    return Work(trainings=1 + rounds * settings.pseudo.step_share, models=1 + rounds, labellings=rounds)
+
+
+SUPERVISED = Method(supervised, list(TASKS))
+PSEUDO_LABEL = Method(
+    pseudo_label, list(TASKS), self_training_work, without_unannotated="supervised", makes_pseudo_labels=True
+)

@@ -1,15 +1,6 @@
-"""Dice, recall and precision, from confusion matrices that can be pooled by adding them."""
+"""Dice, recall and precision from a confusion matrix."""
 
 import numpy as np
-
-from fewslide.slides.rasters import UNLABELLED
-
-
-def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """(C, C + 1) counts of labelled pixels: truth by row, and in the last column those given no class."""
-    labelled = truth != UNLABELLED
-    pairs = truth[labelled].astype(np.int32) * (classes + 1) + np.minimum(predicted[labelled], classes)
-    return np.bincount(pairs, minlength=classes * (classes + 1)).reshape(classes, classes + 1)
 
 
 def overlap_scores(matrix: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from fewslide.errors import InputError, located
 from fewslide.files import read_json, write_json
-from fewslide.models.bundle import CARD
+from fewslide.models.bundle import CONFIG
 from fewslide.progress import track
 from fewslide.slides.duplicates import fingerprints, unit_length
 from fewslide.slides.slide import Slide
 from fewslide.version import VERSION
 
 _KEY = "provenance"
-"""In model.json. It is no field of the card, so it stays out of swarm files and ONNX exports."""
+"""In model.json. It is no field of the config, so it stays out of swarm files and ONNX exports."""
 
 
 class Provenance(BaseModel):
@@ -46,15 +46,15 @@ class Provenance(BaseModel):
     @classmethod
     def read(cls, model: Path) -> "Provenance | None":
         """None for a model of release 0.2.0 or earlier."""
-        with located(model / CARD):
-            stored = read_json(model / CARD).get(_KEY)
+        with located(model / CONFIG):
+            stored = read_json(model / CONFIG).get(_KEY)
             try:
                 return cls.model_validate(stored) if stored else None
             except ValidationError as error:
                 raise InputError("its provenance is damaged. Copy the whole folder again.") from error
 
     def add_to(self, model: Path) -> None:
-        write_json(model / CARD, read_json(model / CARD) | {_KEY: self.model_dump()})
+        write_json(model / CONFIG, read_json(model / CONFIG) | {_KEY: self.model_dump()})
 
     def vectors(self) -> np.ndarray:
         """The fingerprints, as `same_scans` takes them."""

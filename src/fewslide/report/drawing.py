@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from fewslide.models.bundle import Colour, class_colours
+from fewslide.models.colours import Colour, class_colours
 
 P = ParamSpec("P")
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"

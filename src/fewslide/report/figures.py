@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from fewslide.models.bundle import Card
+from fewslide.models.bundle import ModelConfig
 from fewslide.report.drawing import BLUE, GREY, ORANGE, as_svg, legend, palette, short
 
 _NAMED_ROWS = 120
@@ -69,10 +69,10 @@ def similarity_map(swarm: Mapping[str, Any]) -> Figure:
 
 
 @as_svg
-def precision_recall(curves: Mapping[str, list[float]], card: Card) -> Figure:
+def precision_recall(curves: Mapping[str, list[float]], config: ModelConfig) -> Figure:
     figure = Figure(figsize=(5.4, 3.6))
     axes = figure.subplots()
-    colours = palette(card.classes, card.colours)
+    colours = palette(config.classes, config.colours)
     lines = [
         axes.plot(np.linspace(0, 1, len(curve)), curve, color=colours[name])[0]
         for name, curve in curves.items()

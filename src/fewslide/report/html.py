@@ -11,10 +11,9 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from fewslide.tasks import TASKS
 from fewslide.version import VERSION
 
-SCORE_NAMES = {"dice": "Dice", "ap50": "AP50"}
-MEAN_NAMES = {"dice": "mean Dice", "ap50": "mAP50"}
 Table = Sequence[Mapping[str, Any]]
 
 
@@ -78,7 +77,7 @@ def _embedded(data: bytes, kind: str) -> str:
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("fewslide.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
-_templates.globals["version"] = VERSION
+_templates.globals.update(version=VERSION, words={name: task.words for name, task in TASKS.items()})
 _templates.filters.update(
     score=_number, bounds=_bounds, p=p_text, svg=partial(_embedded, kind="svg+xml"), jpeg=jpeg
 )

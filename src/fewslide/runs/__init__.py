@@ -1,1 +1,1 @@
-"""A run: its cohort, its plan, and stages that are keyed by their inputs."""
+"""What recipes are made of: training a model, and labelling slides with it."""

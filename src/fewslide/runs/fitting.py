@@ -4,23 +4,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors.torch import load_file
 
 from fewslide.errors import InputError
 from fewslide.files import read_json, write_json
-from fewslide.models.bundle import WEIGHTS, Card, Model, read_card
+from fewslide.inference.loading import blank_model, load_model
+from fewslide.models.bundle import WEIGHTS, Model, ModelConfig, read_config
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder
-from fewslide.runs.stages import Stage
+from fewslide.stages.cache import Stage
 from fewslide.study.settings import Settings, Training
+from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample
+from fewslide.tasks.samples import Sample
 from fewslide.training import replicas
 from fewslide.training.loop import History, Schedule, cosine, stepped, train
-from fewslide.training.steps import Lesson, Styles, Supervised, WithMeanTeacher
+from fewslide.training.steps import Styles, Supervised, TrainingData
 from fewslide.training.tiles import Sampler, TileSet
 
 HISTORY = "history.json"
@@ -30,72 +32,91 @@ VALIDATION_TILES = 64
 
 
 @dataclass(frozen=True)
-class Fitted:
+class TrainedModel:
     """A trained model in a stage's folder."""
 
     stage: Stage
+    name: str = ""
+    rows: frozenset[Row] = frozenset()
+    """The slides that it was trained or validated on."""
 
     @property
     def key(self) -> str:
         return self.stage.key
 
     def load(self) -> Model:
-        return Model.load(self.stage.folder)
+        return load_model(self.stage.folder)
 
-    def card(self) -> Card:
-        return read_card(self.stage.folder)
+    def config(self) -> ModelConfig:
+        return read_config(self.stage.folder)
 
     def history(self) -> dict[str, Any]:
         return read_json(self.stage.folder / HISTORY)
+
+
+class Variant(Protocol):
+    """A method's own kind of training step."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def samples(self) -> Sequence[Sample]:
+        """The further slides that it learns from."""
+
+    def step(self, model: Model, training_data: TrainingData, device: Device) -> Supervised: ...
 
 
 @dataclass(frozen=True)
 class Job:
     """All that one training depends on, beside the study's settings."""
 
-    card: Card
+    config: ModelConfig
     training: Training
     samples: Sequence[Sample]
     validation: Sequence[Sample] = ()
     held_out_share: float = 0
     """Validate on this share of the samples' own tiles instead."""
-    start: Fitted | None = None
+    start: TrainedModel | None = None
     averaged: bool = False
     """End halfway between the weights of `start` and those learnt, which evens out the chance in each."""
     pseudo_share: float = 0.5
     """Of the tiles, where some samples are pseudo-labelled."""
     frozen_norm: bool = False
-    unlabelled: Sequence[Sample] = ()
-    """Tissue for the consistency loss of a mean teacher."""
+    variant: Variant | None = None
     styles: Styles | None = None
 
+    @property
+    def rows(self) -> frozenset[Row]:
+        samples = [*self.samples, *self.validation, *(self.variant.samples if self.variant else ())]
+        return frozenset([*(sample.row for sample in samples), *(self.styles.rows if self.styles else ())])
+
     def inputs(self, settings: Settings, encoder: Encoder) -> dict[str, Any]:
-        sections = {"seed", "network"} | ({"yolo"} if settings.network.is_yolo else set())
-        sections |= {"mean_teacher"} if self.unlabelled else set()
-        groups = self.samples, self.validation, self.unlabelled
-        inputs = {
-            "card": self.card.model_dump(mode="json", exclude={"second_opinion"}),
+        sections = {"seed", "network", *(section.KEY for section in TASKS[settings.task].settings.SECTIONS)}
+        return settings.model_dump(include=sections) | {
+            "config": self.config.model_dump(mode="json"),
             "encoder": encoder.identity,
             "training": self.training.model_dump(),
-            "samples": [[sample.key for sample in group] for group in groups],
-            "pseudo_share": self.pseudo_share if any(sample.pseudo for sample in self.samples) else None,
+            "samples": [[sample.key for sample in group] for group in (self.samples, self.validation)],
+            "pseudo_share": self.pseudo_share,
             "held_out_share": self.held_out_share,
             "start": self.start and self.start.key,
+            "averaged": self.averaged,
             "frozen_norm": self.frozen_norm,
+            "variant": self.variant and self.variant.key,
             "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
         }
-        return settings.model_dump(include=sections) | inputs | ({"averaged": True} if self.averaged else {})
 
 
 def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: str, folder: Path) -> Model:
     """Train, write the history into `folder`, and return the model."""
-    task, training, card, seed = TASKS[job.card.task], job.training, job.card, settings.seed
-    tiles, validation, unlabelled = (
-        TileSet.of(samples, task, card.mpp, len(card.classes), training)
-        for samples in (job.samples, job.validation, job.unlabelled)
+    task, training, config, seed = TASKS[job.config.task], job.training, job.config, settings.seed
+    tiles, validation = (
+        TileSet.of(samples, task, config.mpp, len(config.classes), training)
+        for samples in (job.samples, job.validation)
     )
     if not tiles.totals.any():
-        raise InputError(f"{name}: the labels are too small to see at {card.mpp:g} µm/px. Lower mpp.")
+        raise InputError(f"{name}: the labels are too small to see at {config.mpp:g} µm/px. Lower mpp.")
     if job.held_out_share and len(tiles) > 1:
         validation, tiles = tiles.split(min(math.ceil(job.held_out_share * len(tiles)), len(tiles) - 1), seed)
     validation, _ = validation.split(VALIDATION_TILES * (8 if training.chooses_checkpoint else 1), seed)
@@ -103,20 +124,17 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
 
     torch.manual_seed(seed)
     model = _starting_model(job, encoder)
-    lesson = Lesson(sampler, validation, training, settings.network.frozen, job.frozen_norm, job.styles)
+    training_data = TrainingData(
+        sampler, validation, training, settings.network.frozen, job.frozen_norm, job.styles
+    )
     if settings.network.is_yolo:
-        from fewslide.models.yolo import YoloDetector
-        from fewslide.runs.yolo_fitting import fit_yolo
+        from fewslide.tasks.detection.yolo import YoloDetector
+        from fewslide.training.yolo import fit_yolo
 
         assert isinstance(model.network, YoloDetector)
-        history = fit_yolo(model.network, lesson, job.start is None, settings, device, name, folder)
+        history = fit_yolo(model.network, training_data, job.start is None, settings, device, name, folder)
     else:
-        step: Supervised
-        if len(unlabelled):
-            tissue = Sampler(unlabelled, unlabelled.census[:, -1], training, seed)
-            step = WithMeanTeacher(model, lesson, device, tissue, settings.mean_teacher)
-        else:
-            step = Supervised(model, lesson, device)
+        step = (job.variant.step if job.variant else Supervised)(model, training_data, device)
         history = train(step, _schedule(training, len(sampler.epoch)), seed, folder, name)
         if job.averaged and job.start:
             step.average_with(job.start.load().network, seed)
@@ -130,7 +148,7 @@ def save_history(history: History, folder: Path) -> None:
 
 
 def _starting_model(job: Job, encoder: Encoder) -> Model:
-    model = Model.blank(job.card)
+    model = blank_model(job.config)
     if job.start:
         own = model.network.state_dict()
         inherited = load_file(job.start.stage.folder / WEIGHTS)

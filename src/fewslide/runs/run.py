@@ -1,8 +1,8 @@
-"""What a method works with: the cohort's parts, and the two stages that all methods are made of."""
+"""What a recipe works with: the cohort's parts, and the stages that train a model and label slides."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,28 +10,29 @@ from typing import Any, Protocol
 import numpy as np
 
 from fewslide.annotations.labels import Labels
+from fewslide.cohort.cohort import Cohort, slide_key
 from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import judge
-from fewslide.metrics.boxes import first_choices
-from fewslide.models.bundle import CARD, WEIGHTS, Card, Model, class_colours
+from fewslide.inference.scoring import score_slides
+from fewslide.models.bundle import CONFIG, WEIGHTS, Model, ModelConfig
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec
 from fewslide.models.provenance import Provenance
-from fewslide.runs.cohort import Cohort, slide_key
-from fewslide.runs.fitting import Fitted, Job, fit
+from fewslide.models.swarm_file import SwarmFile
+from fewslide.planning.plan import Plan, make_plan
+from fewslide.runs.fitting import Job, TrainedModel, fit
 from fewslide.runs.labelling import clean_tissue
-from fewslide.runs.plan import Plan, make_plan
-from fewslide.runs.stages import Stages, each
-from fewslide.runs.swarm_file import swarms_of
 from fewslide.slides.artefacts import grandqc_path
 from fewslide.slides.grid import Window
 from fewslide.slides.tissue import find_tissue
+from fewslide.stages.cache import Stages, each
+from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample
-from fewslide.tasks.detect import calibrated
+from fewslide.tasks.base import MetricState, Task
+from fewslide.tasks.detection.matching import first_choices
+from fewslide.tasks.samples import Sample
 from fewslide.training import replicas
 from fewslide.training.steps import Styles
 from fewslide.version import VERSION
@@ -47,51 +48,48 @@ class Teacher(Protocol):
     def load(self) -> Model: ...
 
 
+@dataclass(frozen=True, eq=False)
 class Run:
-    """Methods see no test row. Nor do they get the unannotated slides of validation cases."""
+    """All that a recipe may use. It holds no test row, and no unannotated slide of a validation case."""
 
-    def __init__(self, study: Study, cohort: Cohort, stages: Stages) -> None:
-        self.study, self.settings, self.stages = study, study.settings, stages
-        self.task = TASKS[self.settings.task]
-        self.swarms = swarms_of(study)
-        self.plan = self._planned(cohort)
-        held_out = set(self.plan.validation_cases)
-        self.annotated = [sample for sample in cohort.annotated if sample.row.case not in held_out]
-        self.validation = [sample for sample in cohort.annotated if sample.row.case in held_out]
-        self.unannotated = [row for row in cohort.unannotated if row.case not in held_out]
-        if (sites := self.settings.adapt_sites) is not None:
-            self.unannotated = [row for row in self.unannotated if row.site in sites]
-        self.styles: Styles | None = None
-        """Where set, every model also trains on tiles translated to the other sites."""
-        self.fitted: dict[str, Fitted] = {}
-        self.pseudo_labels: Sequence[Sample] = ()
-        """What the last student was taught."""
-        self.validated: Fitted | None = None
-        """Where the final model also learns from the validation cases, the last one that did not."""
-        self.seen: dict[Row, None] = dict.fromkeys(sample.row for sample in cohort.annotated)
-        """The slides that have had a say in the models so far."""
-        self.findings: dict[str, Any] = {}
-        """What a method has to tell in metrics.json and the report."""
+    study: Study
+    stages: Stages
+    plan: Plan
+    annotated: list[Sample]
+    validation: list[Sample]
+    unannotated: list[Row]
+    swarms: Sequence[SwarmFile] = ()
+    styles: Styles | None = None
+    """If set, every model also trains on tiles that are translated to the other sites."""
+
+    @classmethod
+    def planned(cls, study: Study, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile] = ()) -> "Run":
+        """Make the plan, and sort the cohort's train rows by it."""
+        plan, sites = _plan(study.settings, cohort, stages, swarms), study.settings.adapt_sites
+        held_out = set(plan.validation_cases)
+        unannotated = [row for row in cohort.unannotated if sites is None or row.site in sites]
+        return cls(
+            study,
+            stages,
+            plan,
+            annotated=[sample for sample in cohort.annotated if sample.row.case not in held_out],
+            validation=[sample for sample in cohort.annotated if sample.row.case in held_out],
+            unannotated=[row for row in unannotated if row.case not in held_out],
+            swarms=swarms,
+        )
+
+    @property
+    def settings(self) -> Settings:
+        return self.study.settings
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.settings.task]
 
     @property
     def device(self) -> Device:
-        """That of the process at work, which on a cluster is not the one that made the run."""
+        """The device of the current process. On a cluster it differs from the driver's."""
         return Device.choose(self.settings.device)
-
-    def _planned(self, cohort: Cohort) -> Plan:
-        """The device is no input, so a run that resumes on another follows the plan that it began with."""
-        sections = {"task", "mpp", "seed", "validation_share", "training", "prediction"}
-        inputs = self.settings.model_dump(include=sections)
-        inputs["samples"] = [[sample.key, sample.row.case] for sample in cohort.annotated]
-        inputs["unfit_to_score"] = sorted(cohort.unfit_to_score())
-        inputs["samples"] += [swarm.key for swarm in self.swarms]
-
-        def compute(folder: Path) -> None:
-            write_json(
-                folder / "plan.json", make_plan(self.settings, cohort, self.device, self.swarms).model_dump()
-            )
-
-        return Plan(**read_json(self.stages.run("plan", inputs, compute).folder / "plan.json"))
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -106,31 +104,30 @@ class Run:
         return Encoder.find(self.settings.encoder, self.settings.network.pretrained, self.study.folder)
 
     @cached_property
-    def card(self) -> Card:
+    def config(self) -> ModelConfig:
         settings, prediction = self.settings, self.plan.prediction
         assert prediction.window and prediction.overlap is not None
-        segments = settings.task == "segment"
-        return Card(
+        return ModelConfig(
             task=settings.task,
             classes=settings.classes,
-            colours=class_colours(len(settings.classes), settings.expert_indices[0] if segments else 0),
+            colours=self.task.colours(settings),
             mpp=settings.mpp,
             architecture=settings.network.architecture,
             encoder=self.encoder.spec,
             max_stride=self.plan.max_stride,
             window=prediction.window,
             overlap=prediction.overlap,
-            scales=[1.0] if segments else prediction.scales,
+            scales=prediction.scales,
             tissue=settings.tissue,
             nms_iou=prediction.nms_iou,
         )
 
     def fit(
         self, name: str, samples: Sequence[Sample], changes: Mapping[str, Any] = {}, **options: Any
-    ) -> Fitted:
+    ) -> TrainedModel:
         """Train a model. `changes` alter the planned training settings, and `options` are fields of Job."""
         job = Job(
-            self.card,
+            self.config,
             self.plan.training.model_copy(update=changes),
             samples,
             self.validation,
@@ -144,46 +141,49 @@ class Run:
                 self.calibrate(model, job.validation).save(folder)
 
         inputs, replicable = job.inputs(self.settings, self.encoder), not self.settings.network.is_yolo
-        self.fitted[name] = Fitted(self.stages.run("model", inputs, compute, replicable))
-        return self.fitted[name]
+        return TrainedModel(
+            self.stages.run("model", inputs, compute, version=2, replicable=replicable), name, job.rows
+        )
 
-    def with_provenance(self, fitted: Fitted) -> Fitted:
-        """The model as a user gets it: with the fingerprints of the slides that taught it."""
+    def with_provenance(self, trained: TrainedModel, rows: Collection[Row]) -> TrainedModel:
+        """Return the model as a user gets it: with the fingerprints of the slides that taught it."""
 
         def compute(folder: Path) -> None:
-            for name in (CARD, WEIGHTS):
-                shutil.copyfile(fitted.stage.folder / name, folder / name)
-            Provenance.of([row.slide for row in self.seen], bool(self.swarms)).add_to(folder)
+            for name in (CONFIG, WEIGHTS):
+                shutil.copyfile(trained.stage.folder / name, folder / name)
+            Provenance.of([row.slide for row in rows], bool(self.swarms)).add_to(folder)
 
-        inputs = {"model": fitted.key, "slides": digest(sorted(map(slide_key, self.seen)))}
-        return Fitted(self.stages.run("release", inputs | {"fewslide": VERSION}, compute))
+        inputs = {"model": trained.key, "slides": digest(sorted(map(slide_key, rows))), "fewslide": VERSION}
+        return TrainedModel(
+            self.stages.run("release", inputs, compute, version=2), trained.name, frozenset(rows)
+        )
 
     def calibrate(self, model: Model, validation: Sequence[Sample]) -> Model:
-        """A detector gets its threshold, if there are slides to choose it on, and its rare classes."""
-        if self.settings.task == "detect":
-            judged = judge(Predictor(model, self.device), validation, "Choosing the threshold")
-            model.card = calibrated(
-                model.card, [item.tally for item in judged], np.array(self.plan.class_totals)
-            )
-        return model
+        """Return the model with the task's calibration, such as a detector's threshold."""
+
+        def validate() -> list[MetricState]:
+            return [
+                item.state for item in score_slides(Predictor(model, self.device), validation, "Calibrating")
+            ]
+
+        totals = np.array(self.plan.class_totals)
+        return Model(self.task.calibration.calibrated(model.config, validate, totals), model.network)
 
     def steps(self, share: float) -> dict[str, Any]:
         """The change to the training settings for `share` of the planned steps, unless epochs decide."""
         planned = self.plan.training.steps
         return {"steps": max(round(planned * share), 1)} if planned else {}
 
-    def fit_student(self, name: str, labelled: Sequence[Sample], teacher: Fitted) -> Fitted:
+    def fit_student(self, name: str, labelled: Sequence[Sample], teacher: TrainedModel) -> TrainedModel:
         """Its steps follow the annotated area, so that many unannotated slides do not make it longer."""
         pseudo = self.settings.pseudo
         changes, start = self.steps(pseudo.step_share), None
         if pseudo.from_teacher:
             changes["learning_rate"], start = self.plan.training.learning_rate * pseudo.rate_share, teacher
-        self.pseudo_labels = labelled
         return self.fit(name, [*self.annotated, *labelled], changes, start=start, pseudo_share=pseudo.share)
 
     def tissue(self, row: Row) -> Sample:
         """A slide whose only label is where its tissue is."""
-        self.seen[row] = None
         area = find_tissue(row.slide, self.settings.tissue)
         return Sample(row, Labels(area), digest([slide_key(row), self.settings.tissue]), pseudo=True)
 
@@ -198,7 +198,6 @@ class Run:
 
         With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
         """
-        self.seen |= dict.fromkeys(row for row, _ in teachers)
         pseudo, loaded = self.settings.pseudo, dict[str, Predictor]()
 
         def predictor(teacher: Teacher) -> Predictor:
@@ -206,7 +205,7 @@ class Run:
                 loaded.clear()
                 model = teacher.load()
                 tiling = {"window": grid[0], "overlap": grid[1], "scales": [1]} if grid else {}
-                model.card = model.card.model_copy(update=tiling)
+                model.config = model.config.model_copy(update=tiling)
                 loaded[teacher.key] = Predictor(model, self.device)
             return loaded[teacher.key]
 
@@ -225,8 +224,10 @@ class Run:
                 "slide": slide_key(row),
                 "teacher": teacher.key,
                 "grandqc": grandqc and file_digest(grandqc),
+                "places": own,
+                "grid": grid,
             }
-            stage = self.stages.run("labels", inputs | ({"places": own} if own else {}), compute)
+            stage = self.stages.run("labels", inputs, compute, version=2)
             labels = Labels.load(stage.folder, view)
             if own:
                 return Sample(row, labels, stage.key, pseudo=True, places=own, soft=True)
@@ -238,3 +239,21 @@ class Run:
         in_order = sorted(teachers, key=lambda pair: pair[1].key)  # Each teacher is loaded once.
         labelled = {sample.row: sample for sample in each(label_one, in_order, description)}
         return [labelled[row] for row, _ in teachers]
+
+
+def _plan(settings: Settings, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile]) -> Plan:
+    """Return the run's plan. The device is no input, so a run that resumes elsewhere keeps its plan."""
+    inputs = settings.model_dump(
+        include={"task", "mpp", "seed", "validation_share", "training", "prediction"}
+    )
+    inputs |= {
+        "samples": [[sample.key, sample.row.case] for sample in cohort.annotated],
+        "unfit_to_score": sorted(cohort.unfit_to_score()),
+        "swarms": [swarm.key for swarm in swarms],
+    }
+
+    def compute(folder: Path) -> None:
+        plan = make_plan(settings, cohort, Device.choose(settings.device), swarms)
+        write_json(folder / "plan.json", plan.model_dump())
+
+    return Plan(**read_json(stages.run("plan", inputs, compute, version=2).folder / "plan.json"))

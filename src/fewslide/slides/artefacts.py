@@ -13,7 +13,7 @@ from fewslide.slides.rasters import UNLABELLED, Area, MaskFile
 from fewslide.slides.slide import Slide, View
 
 GRANDQC_ARTEFACTS = (2, 3, 4, 5, 6)
-"""Fold, dark spot, pen, bubble or edge, out of focus."""
+"""Fold, dark location, pen, bubble or edge, out of focus."""
 SCREEN_MPP = 2.0
 CELL = 4
 """Pixels of the screened view that make one pixel of the result."""

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from fewslide.slides.damage import DamagedSlideError
-from fewslide.slides.likeness import glance
 from fewslide.slides.slide import Slide
+from fewslide.slides.thumbnails import thumbnail
 
 SIDE = 128
 LENGTH = 256
@@ -28,7 +28,7 @@ SAME_SCAN = 0.6
 @lru_cache(maxsize=1 << 12)
 def fingerprints(slide: Slide) -> np.ndarray:
     """(8, LENGTH) int8: the slide's fingerprint, and then those of its seven flipped and turned copies."""
-    picture, scale = glance(slide, 4 * SIDE)
+    picture, scale = thumbnail(slide, 4 * SIDE)
     grey = Image.fromarray(picture).convert("F")
     width, height = np.minimum(np.divide(slide.size, scale), grey.size).tolist()
     small = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.HAMMING, (0, 0, width, height)))

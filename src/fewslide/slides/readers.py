@@ -16,7 +16,7 @@ from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES, companion_fold
 from fewslide.slides.formats.base import PictureReader, Reader
 from fewslide.slides.formats.czi import CziReader
 from fewslide.slides.formats.flat import FlatReader
-from fewslide.slides.formats.scanner import OpenSlideReader
+from fewslide.slides.formats.openslide import OpenSlideReader
 from fewslide.slides.formats.tiff import TiffReader
 from fewslide.slides.formats.vsi import VsiReader
 

@@ -10,7 +10,7 @@ import tifffile
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.slides.slide import View
-from fewslide.threads import ahead
+from fewslide.threads import prefetch
 
 PREDICTION_MARK = "fewslide prediction"
 """Stands in every mask and shape that we write, so that none is taken for an annotation."""
@@ -41,7 +41,7 @@ def write_mask(path: Path, raster: Raster, view: View, pyramid: bool = True, wor
         for level, (width, height) in enumerate(sizes):
             role = {"subfiletype": 1} if level else {"subifds": len(sizes) - 1, "metadata": metadata}
             writer.write(
-                ahead(partial(tile, view.scale * 2**level), cover((width, height), _TILE), workers),
+                prefetch(partial(tile, view.scale * 2**level), cover((width, height), _TILE), workers),
                 shape=(height, width),
                 dtype=np.uint8,
                 tile=(_TILE, _TILE),

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from fewslide.annotations.conventions import plain
+from fewslide.annotations.conventions import normalise_name
 from fewslide.errors import InputError
 
 
 class HasClasses(Protocol):
-    """A study's settings, or a model's card."""
+    """A study's settings, or a model's config."""
 
     @property
     def task(self) -> str: ...
@@ -18,16 +18,18 @@ class HasClasses(Protocol):
 
 
 def class_index(name: str, classes: Sequence[str]) -> int:
-    known = list(map(plain, classes))
-    if plain(name) not in known:
+    known = list(map(normalise_name, classes))
+    if normalise_name(name) not in known:
         raise InputError(f"{name!r} is not one of the classes ({', '.join(classes)}).")
-    return known.index(plain(name))
+    return known.index(normalise_name(name))
 
 
 def require_same_classes(
     first: HasClasses, second: HasClasses, first_name: object, second_name: object
 ) -> None:
-    if first.task != second.task or list(map(plain, first.classes)) != list(map(plain, second.classes)):
+    if first.task != second.task or list(map(normalise_name, first.classes)) != list(
+        map(normalise_name, second.classes)
+    ):
         raise InputError(
             f"{first_name} is to {first.task} {first.classes}, but {second_name} is to {second.task} "
             f"{second.classes}. The task and the classes must agree, in the same order."

@@ -1,6 +1,6 @@
 """The kinds of value that settings take."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,3 +15,14 @@ Scales = Annotated[list[Positive], Field(min_length=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+
+class NamedSection(Section):
+    """The settings of one task or method. They stand under `[KEY]` in a study file."""
+
+    KEY: ClassVar[str]
+
+    @classmethod
+    def of(cls, settings: Section) -> Self:
+        """Return this section of a study's settings."""
+        return getattr(settings, cls.KEY)

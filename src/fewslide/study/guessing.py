@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import REGION, Conventions, plain
+from fewslide.annotations.conventions import REGION, Conventions, normalise_name
 from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
 from fewslide.annotations.regions import find_regions
@@ -69,7 +69,7 @@ class Contents:
             else:
                 self._counts[name] += count
         marks = np.array([shape.geometry for shape in marked], dtype=object)
-        outlines = [shape for shape in drawn if _ROLES.is_region(shape.name) or not plain(shape.name or "")]
+        outlines = [shape for shape in drawn if _ROLES.is_region(shape.name) or not normalise_name(shape.name or "")]
         self._measure(marks, find_regions(outlines, marks, slide, _ROLES, Counter()).complete, slide.mpp)
         return bool(drawing.shapes or drawing.complete)
 
@@ -84,7 +84,7 @@ class Contents:
         if name and _ROLES.knows(name):
             self._with_role.add(name.strip())
             return ""
-        return self._spellings.setdefault(plain(name), name.strip()) if name and plain(name) else ""
+        return self._spellings.setdefault(normalise_name(name), name.strip()) if name and normalise_name(name) else ""
 
     def _measure(self, geometries: np.ndarray, regions: np.ndarray, mpp: float) -> None:
         parts = shapely.get_parts(geometries)
@@ -109,7 +109,7 @@ class Contents:
             )
         spellings: dict[str, str] = {}
         for name in (*of_masks, *numbered, *self._listed, *(name for name, _ in self._counts.most_common())):
-            spellings.setdefault(plain(name), name)
+            spellings.setdefault(normalise_name(name), name)
         if roles := sorted(name for name in self._with_role if not name.endswith("*")):
             notes.append(
                 f"These names mark regions or areas to ignore, and are no classes: {', '.join(roles)}. "
@@ -166,7 +166,7 @@ class Contents:
             )
         fill = []
         if len(classes) < 2 or self._area_in_regions < 0.8 * self._region_area:
-            name = self._spellings.get(plain(FILL), FILL)
+            name = self._spellings.get(normalise_name(FILL), FILL)
             classes = list(dict.fromkeys([*(classes or ["Tumor"]), name]))
             where = "by all of a slide's masks" if self._class_masks else f"inside a {REGION} box"
             fill = [Guess("fill_class", name, f"The class of what is left unmarked {where}.")]

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from fewslide.annotations.conventions import IGNORE, Conventions, plain
+from fewslide.annotations.conventions import IGNORE, Conventions, normalise_name
 from fewslide.annotations.mask_values import WHITE, colours_of, contents_of
 from fewslide.annotations.masks import mask_values
 from fewslide.annotations.predictions import UNCORRECTED, OwnPredictionError
@@ -71,7 +71,7 @@ class MaskClasses:
         if self._is_black_and_white() and len(names) <= 2 and WHITE not in names:
             unnamed = ["class 0", "class 1"] if 1 in used else ["Background", "Foreground"]
             listed = list(names.values())
-            if len(listed) == 1 and plain(listed[0]) == "background":
+            if len(listed) == 1 and normalise_name(listed[0]) == "background":
                 listed.append(unnamed[1])
             black, white = [*unnamed[: 2 - len(listed)], *listed]
             if 1 in used:

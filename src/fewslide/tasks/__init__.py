@@ -1,7 +1,7 @@
-"""All that differs between segmentation and detection: labels, loss, stitching, scores and output."""
+"""All that differs between the tasks. Each is a folder, and `base` says what the folder provides."""
 
 from fewslide.tasks.base import Task
-from fewslide.tasks.detect import Detect
-from fewslide.tasks.segment import Segment
+from fewslide.tasks.detection import DETECTION
+from fewslide.tasks.segmentation import SEGMENTATION
 
-TASKS: dict[str, Task] = {"segment": Segment(), "detect": Detect()}
+TASKS: dict[str, Task] = {task.name: task for task in (SEGMENTATION, DETECTION)}

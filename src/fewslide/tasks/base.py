@@ -1,54 +1,27 @@
-"""What the loop, the stages and the predictor ask of a task."""
+"""What a task provides. Each protocol here is met by the module of its name in the task's folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
-from fewslide.annotations.labels import Boxes, Labels
-from fewslide.models.bundle import Card
-from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED, Area, Raster
+from fewslide.annotations.labels import Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.models.colours import Colour, class_colours
+from fewslide.models.networks import Network
+from fewslide.slides.grid import Bounds, Window
+from fewslide.slides.rasters import Area, Raster
 from fewslide.slides.slide import Slide, View
+from fewslide.study.fields import NamedSection
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
+from fewslide.tasks.samples import Sample, Tile
 
-Tally = Any
+MetricState = Any
 """A task's comparison of a prediction with the truth, in a form that pools over slides."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    """A slide with labels, from a pathologist or from a teacher."""
-
-    row: Row
-    labels: Labels
-    key: str
-    """A hash of all that the pixels and labels depend on."""
-    pseudo: bool = False
-    teaches_classes: bool = True
-    """False where boxes are to teach only where objects are."""
-    places: tuple[Window, ...] | None = None
-    """Where only a few windows at the working resolution are labelled, those."""
-    soft: bool = False
-    """Whether the labels carry the teacher's doubt: in the scores of boxes, or as a dither of classes."""
-    catch_all: tuple[int, ...] = ()
-    """The classes that stand for all that was not marked, which may be bare glass."""
-    from_model: bool = False
-    """Whether the annotations began as fewslide's predictions, so that they can teach but not judge."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A training example: (H, W, 3) pixels, (H, W) area values, and boxes in the tile's pixels."""
-
-    image: np.ndarray
-    area: np.ndarray
-    boxes: Boxes
-    site: str
-    teaches_classes: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,6 +34,8 @@ class Sizes:
     min_steps: int
     max_stride: int = 32
     """Of the encoder's coarsest map that is worth computing."""
+    is_multiscale: bool = False
+    """Whether predictions at several resolutions can be joined."""
 
 
 class Stitcher(Protocol):
@@ -71,83 +46,214 @@ class Stitcher(Protocol):
     def finish(self) -> Labels: ...
 
 
-class Task(Protocol):
-    score: str
-    """The name of the main score among those of `scores`."""
+@dataclass(frozen=True)
+class Place:
+    row: Row
+    bounds: Bounds
+    true: int | None
+    found: int | None
+    """Classes. None is no object."""
+    weight: float
+    """What ranks the places of one kind: a confidence, or a share of the tile."""
 
+    @property
+    def explained(self) -> int:
+        """The class that the model gave, or else the one that it missed."""
+        index = self.true if self.found is None else self.found
+        assert index is not None
+        return index
+
+
+@dataclass(frozen=True)
+class Words:
+    """How pages and tables speak of a task."""
+
+    score: str
+    """The key of the main score, among those of `ScoresPart.scores`."""
+    score_name: str
+    mean_name: str
+    overlap_name: str
+    """Of the harmonic mean of recall and precision."""
+    scores_note: str
+    confusion_unit: str
+    crops: str
+    labelled: str
+    """What a model did to a crop, as in "labelled by the model"."""
+    known_area: str
+    known_area_legend: str
+
+
+class SettingsPart(Protocol):
+    PRESETS: Mapping[str, Mapping[str, Any]]
+    """What each preset changes in the defaults of `Settings`."""
+    SECTIONS: Sequence[type[NamedSection]]
+    ARCHITECTURES: Sequence[str]
+
+    def implied_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the defaults that follow from the settings which a user gave."""
+
+    def check(self, settings: Settings) -> None:
+        """Raise a ValueError for settings that do not suit the task."""
+
+    def highlighted_class(self, settings: Settings) -> int:
+        """Return the class that gets the warm colour."""
+
+
+class LabelsPart(Protocol):
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
-        """None for an empty export, which means that the slide is unannotated."""
+        """Read a row's annotations. An empty export gives None, which means unannotated."""
 
     def check_classes(self, amounts: np.ndarray, settings: Settings) -> None:
         """Refuse to train on these amounts of each class if they cannot teach the task."""
 
+    def class_counts(self, labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
+        """Return (N, C + 1): the amount of each class in each window, then the share that is labelled."""
+
+    def in_units(self, amount: float, window_mm2: float) -> tuple[str, float]:
+        """Return a sum of class counts as a user reads it, after its unit."""
+
+    def classes_on_glass(self, settings: Settings) -> list[int]:
+        """Return the classes whose labels may lie on bare glass."""
+
+    def marks_on_tissue(self, labels: Labels, tissue: Area, settings: Settings) -> np.ndarray:
+        """Return, for each object or labelled pixel, whether it lies on the tissue."""
+
+    def hardened(self, soft: Labels) -> Labels:
+        """Return a teacher's first choices, without the doubt that its soft labels carry."""
+
+
+class NetworksPart(Protocol):
+    OUTPUT_NAMES: Sequence[str]
+    """Of the tensors that `Network.dense` gives."""
+
+    def build(self, config: ModelConfig) -> Network:
+        """Return the model's network, with random weights."""
+
+
+class TrainingPart(Protocol):
+    SECONDS_PER_MEGAPIXEL: float
+    """Of training the default network on two cores with bf16."""
+
     def sizes(self, samples: Sequence[Sample], mpp: float) -> Sizes: ...
 
-    def census(self, labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
-        """(N, C + 1): the amount of each class in each window, then the share of it that is labelled."""
-
     def draw_weights(
-        self, census: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int
+        self, counts: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int
     ) -> np.ndarray:
-        """How often to train on each window. `totals` are the amounts in all annotated slides."""
+        """Return how often to train on each window. `totals` are the amounts in all annotated slides."""
 
     def loss(self, output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor: ...
 
-    def tissue(self, slide: Slide, card: Card) -> Area:
-        """The part of a slide on which the model predicts."""
 
-    def stitcher(self, card: Card, slide: Slide, wanted: Raster) -> Stitcher: ...
+class StitchingPart(Protocol):
+    def tissue(self, slide: Slide, config: ModelConfig) -> Area:
+        """Return the part of a slide on which the model predicts."""
 
-    def tally_tile(self, tile: Tile, output: Tensor, card: Card) -> Tally: ...
-
-    def tally(self, truth: Labels, predicted: Labels, view: View, card: Card) -> Tally: ...
-
-    def pool(self, tallies: Sequence[Tally]) -> Tally: ...
-
-    def scores(self, tally: Tally, card: Card) -> dict[str, np.ndarray]:
-        """Each score for each class, NaN where it is undefined."""
-
-    def resampled(self, cases: Sequence[Tally], counts: np.ndarray) -> np.ndarray:
-        """(D, C): the main score, with the cases pooled as often as each row of (D, cases) `counts` says."""
-
-    def details(self, tally: Tally, card: Card) -> dict[str, Any]:
-        """What else a report shows of a whole split, as JSON."""
-
-    def features(self, predicted: Labels, view: View, card: Card, editable: bool = False) -> Iterator[str]:
-        """The prediction as QuPath features. QuPath lets its user edit annotations, but not detections."""
-
-    def summarise(self, predicted: Labels, view: View, card: Card) -> list[dict[str, Any]]:
-        """The slide's rows of summary.csv."""
+    def stitcher(self, config: ModelConfig, slide: Slide, wanted: Raster) -> Stitcher: ...
 
 
-def rare(totals: np.ndarray) -> np.ndarray:
-    """Which classes make up less than 5% of the labels."""
-    return (totals > 0) & (totals < 0.05 * totals.sum())
+class CalibrationPart(Protocol):
+    def calibrated(
+        self, config: ModelConfig, validate: Callable[[], Sequence[MetricState]], totals: np.ndarray
+    ) -> ModelConfig:
+        """Return the config with what it needs from the validation slides and the training totals."""
+
+    def thresholds(self, config: ModelConfig, confidence: float | None) -> dict[str, Any]:
+        """Return the summary's columns on the threshold in use, or refuse the user's `confidence`."""
+
+    def caveats(self, has_validation: bool) -> list[str]:
+        """Return the report's notes on the calibration."""
 
 
-def value_shares(raster: Raster, view: View, windows: Sequence[Window], values: int) -> np.ndarray:
-    """(N, values): the share of each window that has each value, from one coarse look at them all."""
-    left, top = np.min([window[:2] for window in windows], axis=0).tolist()
-    right, bottom = np.max([(window.right, window.bottom) for window in windows], axis=0).tolist()
-    right, bottom = min(right, view.size[0]), min(bottom, view.size[1])
-    step = max(max(right - left, bottom - top) // 4096, 4)
-    x, y = left // step, top // step
-    coarse = raster.read(view.scale * step, Window(x, y, -(-right // step) - x, -(-bottom // step) - y))
-    shares = np.zeros((len(windows), values))
-    for index, window in enumerate(windows):
-        part = coarse[
-            window.y // step - y : -(-window.bottom // step) - y,
-            window.x // step - x : -(-window.right // step) - x,
-        ]
-        inside = window.intersection(view.whole)
-        on_slide = inside.width * inside.height / (window.width * window.height)
-        shares[index] = np.bincount(part.ravel(), minlength=UNLABELLED)[:values] / part.size * on_slide
-    return shares
+class ScoresPart(Protocol):
+    def compare_tile(self, tile: Tile, output: Tensor, config: ModelConfig) -> MetricState: ...
+
+    def compare(self, truth: Labels, predicted: Labels, view: View, config: ModelConfig) -> MetricState: ...
+
+    def pool(self, states: Sequence[MetricState]) -> MetricState: ...
+
+    def scores(self, state: MetricState, config: ModelConfig) -> dict[str, np.ndarray]:
+        """Return each score for each class, with NaN where it is undefined."""
+
+    def resampled(self, cases: Sequence[MetricState], counts: np.ndarray) -> np.ndarray:
+        """Return (D, C) main scores, with the cases pooled as often as (D, cases) `counts` says."""
+
+    def details(self, state: MetricState, config: ModelConfig) -> dict[str, Any]:
+        """Return what else a report shows of a whole split, as JSON."""
+
+    def shared_confusion(self, truth: Labels, found: Labels, view: View, config: ModelConfig) -> np.ndarray:
+        """Return the (C + 1, C + 1) confusion matrix of the area in which both have labels."""
 
 
-def note_skipped(row: Row, skipped: dict[str, int], notes: list[str]) -> None:
-    notes += [
-        f"{row.name}: {count} shapes {reason}, and were not used."
-        for reason, count in skipped.items()
-        if count
-    ]
+class OutputsPart(Protocol):
+    def features(
+        self, predicted: Labels, view: View, config: ModelConfig, editable: bool = False
+    ) -> Iterator[str]:
+        """Yield the prediction as QuPath features. QuPath lets its user edit annotations only."""
+
+    def summary_rows(self, predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:
+        """Return the slide's rows of summary.csv."""
+
+    def write_files(self, predicted: Labels, view: View, config: ModelConfig, stem: Path) -> None:
+        """Write the task's own files for a slide, each named `stem` and a suffix."""
+
+
+class PicturesPart(Protocol):
+    def painted(
+        self, picture: np.ndarray, scale: float, window: Window, labels: Labels, colours: Sequence[Colour]
+    ) -> np.ndarray:
+        """Return `picture`, which shows `window` at `scale`, with the labels drawn on it."""
+
+    def draw_annotations(
+        self, picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]
+    ) -> None:
+        """Draw on a thumbnail of a slide what is taught there."""
+
+    def crop_classes(self, labels: Labels, view: View, classes: int, zoom_out: float) -> np.ndarray:
+        """Return the class of each crop that the labels offer, or -1 for a crop of no one class."""
+
+    def crops(
+        self, labels: Labels, view: View, chosen: Sequence[int], zoom_out: float
+    ) -> list[tuple[Window, Labels]]:
+        """Return the window of each chosen crop, with the labels that it stands for."""
+
+
+class ExplanationsPart(Protocol):
+    CONTEXT: float
+    """How many times as wide as a place its picture is."""
+
+    def notable_places(self, sample: Sample, predicted: Labels, config: ModelConfig) -> Iterator[Place]:
+        """Yield a slide's clearest successes and errors of each kind."""
+
+    def place_at(
+        self, row: Row, point: tuple[float, float], predicted: Labels, config: ModelConfig, only: int | None
+    ) -> Place:
+        """Return the place at a level-0 point. `only` is the class to explain, if not the predicted one."""
+
+    def saliency_target(self, output: Tensor, class_index: int, box: Sequence[float]) -> Tensor | None:
+        """Return the score whose gradient Grad-CAM takes, if the network has any there."""
+
+    def caption(self, place: Place) -> str:
+        """Return the end of a place's caption, which gives its weight."""
+
+    def frame(self, picture: np.ndarray, corners: np.ndarray) -> None:
+        """Mark the place on its picture."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    words: Words
+    settings: SettingsPart
+    labels: LabelsPart
+    networks: NetworksPart
+    training: TrainingPart
+    stitching: StitchingPart
+    calibration: CalibrationPart
+    scores: ScoresPart
+    outputs: OutputsPart
+    pictures: PicturesPart
+    explanations: ExplanationsPart
+
+    def colours(self, settings: Settings) -> list[Colour]:
+        """Return the colour that each class has in pictures and in QuPath."""
+        return class_colours(len(settings.classes), self.settings.highlighted_class(settings))

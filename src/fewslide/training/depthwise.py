@@ -4,7 +4,6 @@ oneDNN has no fast backward kernel in bf16 for those that are 5 px wide or strid
 EfficientNet's training step would be spent.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +14,8 @@ Pair = tuple[int, ...]
 
 
 def speed_up_depthwise(network: nn.Module) -> None:
-    for module in network.modules():
+    """Replace the network's slow depthwise layers by ones with the same parameters and results."""
+    for name, module in list(network.named_modules()):
         if (
             type(module) is nn.Conv2d
             and 1 < module.groups == module.in_channels == module.out_channels
@@ -24,7 +24,21 @@ def speed_up_depthwise(network: nn.Module) -> None:
             and module.padding_mode == "zeros"
             and not isinstance(module.padding, str)
         ):
-            module._conv_forward = partial(_Depthwise.apply, module.stride, module.padding)  # type: ignore[method-assign]
+            network.set_submodule(name, _DepthwiseConv2d(module))
+
+
+class _DepthwiseConv2d(nn.Module):
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias, self.stride, self.padding = (
+            layer.weight,
+            layer.bias,
+            layer.stride,
+            layer.padding,
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return _Depthwise.apply(self.stride, self.padding, maps, self.weight, self.bias)
 
 
 class _Depthwise(torch.autograd.Function):

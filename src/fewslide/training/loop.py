@@ -18,7 +18,7 @@ from fewslide.errors import InputError
 from fewslide.files import atomic
 from fewslide.models.device import Device, on_cpu
 from fewslide.progress import track
-from fewslide.threads import ahead
+from fewslide.threads import prefetch
 from fewslide.training import replicas
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -79,7 +79,7 @@ def train(step: Step, schedule: Schedule, seed: int, folder: Path, description: 
     """Train `step.modules`, resuming from a checkpoint in `folder` if there is one."""
     history, best = _resume(step, folder / CHECKPOINT)
     indices = range(history.steps[-1] if history.steps else 0, schedule.steps)
-    batches = ahead(
+    batches = prefetch(
         lambda index: step.draw(index, np.random.default_rng([seed, index])), indices, step.device.readers
     )
     log_every = math.gcd(schedule.check_every, max(schedule.steps // 100, 1))

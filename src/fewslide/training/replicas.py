@@ -103,7 +103,11 @@ class _Sum(torch.autograd.Function):
 
 
 class _PooledStatistics(TorchFunctionMode):
-    """PyTorch's SyncBatchNorm runs on GPUs only, and would drop the activations inside timm's norm layers."""
+    """Batch statistics over all replicas.
+
+    PyTorch's SyncBatchNorm cannot do this job: it raises a ValueError on a CPU, where replicas run too.
+    A test fails once that changes.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.batch_norm and kwargs["training"]:

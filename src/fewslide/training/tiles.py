@@ -12,7 +12,8 @@ from fewslide.slides.grid import Window, whole_tiles
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import View
 from fewslide.study.settings import Training
-from fewslide.tasks.base import Sample, Task, Tile
+from fewslide.tasks.base import Task
+from fewslide.tasks.samples import Sample, Tile
 from fewslide.training import replicas
 
 MIN_VISIBLE = 0.3
@@ -20,7 +21,7 @@ MIN_VISIBLE = 0.3
 
 
 @dataclass(frozen=True)
-class Spot:
+class TileLocation:
     sample: Sample
     view: View
     window: Window
@@ -30,10 +31,10 @@ class Spot:
 
 @dataclass(frozen=True)
 class TileSet:
-    """The labelled places of some slides. `census` has a row for each: see `Task.census`."""
+    """The labelled places of some slides. `counts` has a row for each: see `LabelsPart.class_counts`."""
 
-    spots: list[Spot]
-    census: np.ndarray
+    locations: list[TileLocation]
+    counts: np.ndarray
     side: int
 
     @classmethod
@@ -41,7 +42,7 @@ class TileSet:
         cls, samples: Sequence[Sample], task: Task, mpp: float, classes: int, training: Training
     ) -> "TileSet":
         assert training.tile
-        spots, rows = [], [np.zeros((0, classes + 1))]
+        locations, rows = [], [np.zeros((0, classes + 1))]
         for sample in samples:
             view = sample.row.slide.at(mpp)
             for scale, place in product(training.tile_scales, sample.places or [view.whole]):
@@ -51,21 +52,21 @@ class TileSet:
                     window._replace(x=window.x + place.x, y=window.y + place.y)
                     for window in whole_tiles((place.width, place.height), side, overlap)
                 ]
-                census = task.census(sample.labels, view, windows, classes)
-                labelled = np.flatnonzero(census[:, -1])
-                spots += [Spot(sample, view, windows[index], place) for index in labelled]
-                rows.append(census[labelled])
-        return cls(spots, np.concatenate(rows), training.tile)
+                counts = task.labels.class_counts(sample.labels, view, windows, classes)
+                labelled = np.flatnonzero(counts[:, -1])
+                locations += [TileLocation(sample, view, windows[index], place) for index in labelled]
+                rows.append(counts[labelled])
+        return cls(locations, np.concatenate(rows), training.tile)
 
     def __len__(self) -> int:
-        return len(self.spots)
+        return len(self.locations)
 
     @property
     def totals(self) -> np.ndarray:
-        return self.census[:, :-1].sum(axis=0)
+        return self.counts[:, :-1].sum(axis=0)
 
     def subset(self, indices: np.ndarray) -> "TileSet":
-        return TileSet([self.spots[index] for index in indices], self.census[indices], self.side)
+        return TileSet([self.locations[index] for index in indices], self.counts[indices], self.side)
 
     def split(self, count: int, seed: int) -> tuple["TileSet", "TileSet"]:
         """`count` tiles at random, and the rest."""
@@ -73,10 +74,10 @@ class TileSet:
         return self.subset(np.sort(order[:count])), self.subset(np.sort(order[count:]))
 
     def varied(self, count: int) -> "TileSet":
-        return self.subset(varied(self.census[:, :-1], count))
+        return self.subset(varied(self.counts[:, :-1], count))
 
     def tile(self, index: int) -> Tile:
-        return cut(self.spots[index], self.side)
+        return cut(self.locations[index], self.side)
 
 
 def varied(amounts: np.ndarray, count: int) -> np.ndarray:
@@ -88,9 +89,9 @@ def varied(amounts: np.ndarray, count: int) -> np.ndarray:
     return rows
 
 
-def cut(spot: Spot, side: int) -> Tile:
-    """The spot's pixels and labels, resized to `side`."""
-    view, window, labels = spot.view, spot.window, spot.sample.labels
+def cut(location: TileLocation, side: int) -> Tile:
+    """The location's pixels and labels, resized to `side`."""
+    view, window, labels = location.view, location.window, location.sample.labels
     image, area = view.read_cached(window), labels.area.read(view.scale, window)
     inside = view.whole.intersection(window)
     if inside != window:
@@ -110,7 +111,11 @@ def cut(spot: Spot, side: int) -> Tile:
     for left, top, right, bottom in clipped.xyxy[(visible > 0) & (visible < MIN_VISIBLE)]:
         area[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = UNLABELLED
     return Tile(
-        image, area, clipped[visible >= MIN_VISIBLE], spot.sample.row.site, spot.sample.teaches_classes
+        image,
+        area,
+        clipped[visible >= MIN_VISIBLE],
+        location.sample.row.site,
+        location.sample.teaches_classes,
     )
 
 
@@ -141,12 +146,12 @@ class Sampler:
     def weighted(
         cls, tiles: TileSet, task: Task, training: Training, pseudo_share: float, seed: int
     ) -> "Sampler":
-        pseudo = np.array([spot.sample.pseudo for spot in tiles.spots])
-        totals = tiles.census[~pseudo, :-1].sum(axis=0)
+        pseudo = np.array([location.sample.pseudo for location in tiles.locations])
+        totals = tiles.counts[~pseudo, :-1].sum(axis=0)
         weights = np.zeros(len(tiles))
         for is_pseudo, share in ((False, 1 - pseudo_share), (True, pseudo_share)):
-            group = task.draw_weights(
-                tiles.census[pseudo == is_pseudo], is_pseudo, totals, training.oversample
+            group = task.training.draw_weights(
+                tiles.counts[pseudo == is_pseudo], is_pseudo, totals, training.oversample
             )
             if training.sampling == "random" and pseudo.any() and group.any():
                 group = group * share / group.sum()
@@ -158,24 +163,26 @@ class Sampler:
         if self._training.sampling == "grid":
             passes, start = divmod(index, math.ceil(len(self.epoch) / count))
             order = np.random.default_rng([self._seed, passes, 1]).permutation(self.epoch)
-            spots = [
-                self.tiles.spots[i]
+            locations = [
+                self.tiles.locations[i]
                 for i in order.take(range(start * count, (start + 1) * count), mode="wrap")
             ]
         else:
             chosen = np.minimum(
                 np.searchsorted(self._cumulative, rng.random(count), "right"), len(self.tiles) - 1
             )
-            spots = [self._near(self.tiles.spots[i], rng) for i in chosen]
+            locations = [self._near(self.tiles.locations[i], rng) for i in chosen]
         turns, own = rng.random((count, 3)) < 0.5, range(count)[replicas.own_share(count)]
-        return [turned(cut(spots[n], self.tiles.side), *turns[n]) if n in own else None for n in range(count)]
+        return [
+            turned(cut(locations[n], self.tiles.side), *turns[n]) if n in own else None for n in range(count)
+        ]
 
-    def _near(self, spot: Spot, rng: np.random.Generator) -> Spot:
-        window, jitter = spot.window, self._training.zoom_jitter
+    def _near(self, location: TileLocation, rng: np.random.Generator) -> TileLocation:
+        window, jitter = location.window, self._training.zoom_jitter
         side = round(window.width * (1 + jitter) ** rng.uniform(-1, 1))
         corner = np.array([window.x, window.y]) + window.width * rng.random(2) - side / 2
-        start, slack = np.array(spot.limits[:2]), np.array(spot.limits[2:]) - side
+        start, slack = np.array(location.limits[:2]), np.array(location.limits[2:]) - side
         x, y = (
             np.clip(corner, start + np.minimum(slack, 0), start + np.maximum(slack, 0)).astype(int).tolist()
         )
-        return replace(spot, window=Window(x, y, side, side))
+        return replace(location, window=Window(x, y, side, side))

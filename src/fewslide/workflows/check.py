@@ -1,35 +1,37 @@
 """`fewslide check`."""
 
-from collections import defaultdict
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.table import Column, Table
 
+from fewslide.cohort.cohort import Cohort
+from fewslide.cohort.counts import Counts, class_table, site_table, slide_table
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
-from fewslide.inference.scoring import labelled_tissue_mm2
-from fewslide.models.bundle import class_colours
+from fewslide.loading.checks import Inspection, inspect, rough_tissue
+from fewslide.methods.applying import expected_work
 from fewslide.models.device import Device
+from fewslide.planning.estimate import Estimate, estimate, in_words
 from fewslide.progress import track
-from fewslide.report.checkup import render_checkup, thumbnail, thumbnail_side
-from fewslide.runs.checks import Inspection, inspect, rough_tissue
-from fewslide.runs.cohort import Cohort, amounts
-from fewslide.runs.estimate import Estimate, estimate, in_words
+from fewslide.report.check import annotated_thumbnail, render_checkup, thumbnail_side
 from fewslide.slides.damage import DamagedSlideError
-from fewslide.slides.likeness import is_quick
+from fewslide.slides.thumbnails import is_quick
 from fewslide.study.config import all_overrides
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 from fewslide.study.table import Row
+from fewslide.tasks import TASKS
 
 PAGE = "check.html"
 UNANNOTATED_SHOWN = 24
 SLIDES_LISTED = 30
 """With more annotated slides than this, only the page lists them."""
-Counts = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -74,34 +76,38 @@ def check(
     if found.plan:
         device = Device.choose(chosen.device)
         shares = [found.tissue[row].pixels.mean() for row in cohort.unannotated if row in found.tissue]
-        forecast = estimate(chosen, cohort, found.plan, device, float(np.mean(shares or [0.5])))
+        forecast = estimate(
+            expected_work(chosen, cohort, found.plan),
+            chosen,
+            cohort,
+            found.plan,
+            device,
+            float(np.mean(shares or [0.5])),
+        )
         plan = f"Plan: {in_words(chosen, found.plan, device)}. It will take {forecast}."
     problems = found.problems.found + found.problems.damaged
     result = Checkup(
         Path(out) / PAGE,
-        loaded.notes,
-        _classes(cohort, chosen),
-        _sites(cohort),
-        _labelled(found, chosen, cohort),
+        found.notes,
+        class_table(cohort, chosen),
+        site_table(cohort),
+        slide_table(cohort, chosen, found.tissue),
         plan,
         forecast,
     )
-    shown = {"name": Path(study).name, "problems": problems, "thumbnails": drawn, **_look(chosen)}
+    shown = {
+        "name": Path(study).name,
+        "problems": problems,
+        "thumbnails": drawn,
+        "task": chosen.task,
+        "colours": TASKS[chosen.task].colours(chosen),
+    }
     with OutputFolder(Path(out)) as folder, folder.writing(PAGE) as path:
         path.write_text(render_checkup(vars(result) | shown), encoding="utf-8")
     if problems:
         count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
         raise InputError("\n".join([f"{count}. The counts and the notes are in {result.page}.", *problems]))
     return result
-
-
-def _look(settings: Settings) -> dict[str, Any]:
-    """The colours are those that the model will have."""
-    boxes = settings.task == "detect"
-    return {
-        "colours": class_colours(len(settings.classes), 0 if boxes else settings.expert_indices[0]),
-        "boxes": boxes,
-    }
 
 
 def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> None:
@@ -111,75 +117,33 @@ def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> Non
         [row for row in rows if is_quick(row.slide)], "Looking at unannotated slides", quiet=True
     ):
         try:
-            found.tissue[row] = rough_tissue(row, study.notes)
+            found.tissue[row] = rough_tissue(row, found.notes)
         except DamagedSlideError as error:
             found.problems.add(row.place, error, damage=True)
             continue
         if study.settings.tissue and not found.tissue[row].pixels.any():
-            study.notes.append(f"No tissue was found on {row.name}. If it has some, set tissue = false.")
+            found.notes.append(f"No tissue was found on {row.name}. If it has some, set tissue = false.")
 
 
 def _thumbnails(found: Inspection, settings: Settings, cohort: Cohort) -> dict[str, list[tuple[Row, str]]]:
     labels = {sample.row: sample.labels for sample in cohort.annotated + cohort.test}
-    side, look = thumbnail_side(len(found.tissue)), _look(settings)
+    side = thumbnail_side(len(found.tissue))
     train, test, unannotated = groups = [list[tuple[Row, str]]() for _ in range(3)]
     for row, tissue in track(list(found.tissue.items()), "Drawing", quiet=True):
         with found.problems.catching(row.place):
             group = unannotated if row not in labels else test if row.split == "test" else train
-            group.append((row, thumbnail(row.slide, side, tissue, labels.get(row), **look)))
+            group.append((row, annotated_thumbnail(row.slide, side, tissue, labels.get(row), settings)))
     sample = f"{len(unannotated)} of the {len(cohort.unannotated)} unannotated slides"
     return dict(zip(("Annotated training slides", "Test slides", sample), groups, strict=True))
-
-
-def _classes(cohort: Cohort, settings: Settings) -> Counts:
-    counts: Counts = {name: {} for name in settings.classes}
-    for split, samples in (("Train", cohort.annotated), ("Test", cohort.test)):
-        held = np.reshape([amounts([s], settings)[:-1] for s in samples], (-1, len(settings.classes)))
-        for cells, column in zip(counts.values(), held.T, strict=True):
-            cells[f"{split} cases"] = len(
-                {s.row.case for s, some in zip(samples, column, strict=True) if some}
-            )
-            if settings.task == "detect":
-                cells[f"{split} objects"] = int(column.sum())
-            else:  # Areas come in squares of 512 working pixels.
-                cells[f"{split} mm²"] = round(float(column.sum()) * (0.512 * settings.mpp) ** 2, 3)
-    return counts
-
-
-def _labelled(found: Inspection, settings: Settings, cohort: Cohort) -> Counts:
-    heading = "Fully annotated mm²" if settings.task == "detect" else "Labelled mm²"
-    counts: Counts = {}
-    for sample in cohort.annotated + cohort.test:
-        tissue, labelled = labelled_tissue_mm2(sample.labels.area, found.tissue[sample.row], sample.row.slide)
-        counts[sample.row.name] = {
-            heading: round(float(amounts([sample], settings)[-1]) * (settings.mpp / 1000) ** 2, 3),
-            "% of tissue": round(100 * labelled / tissue) if tissue else 0,
-        }
-    return counts
-
-
-def _sites(cohort: Cohort) -> Counts:
-    parts = {
-        "Annotated": [sample.row for sample in cohort.annotated],
-        "Unannotated": cohort.unannotated,
-        "Test": [sample.row for sample in cohort.test],
-    }
-    cases: dict[str, dict[str, list[str]]] = defaultdict(lambda: {part: [] for part in parts})
-    for part, rows in parts.items():
-        for row in rows:
-            cases[row.site][part].append(row.case)
-    return {
-        site: {f"{part} cases": len(set(own)) for part, own in here.items()}
-        | {"Slides": sum(map(len, here.values()))}
-        for site, here in sorted(cases.items())
-    }
 
 
 def _as_text(heading: str, counts: Counts) -> str:
     if not counts:
         return ""
-    columns, width = list(next(iter(counts.values()))), max(map(len, [heading, *counts]))
-    lines = [[heading.ljust(width), *columns]]
+    columns = [Column(name, justify="right") for name in next(iter(counts.values()))]
+    table = Table(heading, *columns, box=None, pad_edge=False)
     for name, cells in counts.items():
-        lines.append([name.ljust(width), *(str(cells[column]).rjust(len(column)) for column in columns)])
-    return "".join("  ".join(line) + "\n" for line in lines)
+        table.add_row(name, *map(str, cells.values()))
+    text = io.StringIO()
+    Console(file=text, width=200, markup=False, emoji=False, highlight=False, color_system=None).print(table)
+    return text.getvalue()

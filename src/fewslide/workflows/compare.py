@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, Problems, did_you_mean, located
 from fewslide.evidence.arms import Arm, make_arms
 from fewslide.evidence.budget import matched_budget, rivals_to_match
@@ -20,20 +21,21 @@ from fewslide.evidence.comparison import (
 from fewslide.evidence.draws import cases_to_test, draw_cohorts
 from fewslide.evidence.trials import Trial, run_trial
 from fewslide.files import OutputFolder
+from fewslide.loading.checks import checked, find_encoders
+from fewslide.loading.settings import load_settings, settings_from
+from fewslide.loading.study import load_study
+from fewslide.outputs.findings import Findings, publish, reserve
 from fewslide.progress import say
-from fewslide.report.comparing import comparison_page
-from fewslide.runs.checks import checked, find_encoders
-from fewslide.runs.cluster import on_ray
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.stages import each
+from fewslide.report.compare import comparison_page
+from fewslide.stages.cache import each
+from fewslide.stages.cluster import on_ray
 from fewslide.study.classes import class_index, require_same_classes
-from fewslide.study.config import all_overrides, load_settings, overridden, settings_from
+from fewslide.study.config import all_overrides, overridden
 from fewslide.study.labelling import Labelling
 from fewslide.study.study import STUDY, Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.base import Sample
-from fewslide.workflows.findings import Findings, publish, reserve
+from fewslide.tasks.samples import Sample
 
 FOLDS = 5
 REPEATS = 3
@@ -108,7 +110,7 @@ def compare(
                 for (index, repeat), trial in zip(jobs, each(tried, jobs, "Trials"), strict=True):
                     done[arms[index], repeat] = trial
         trials = {arm: [done[arm, repeat] for repeat in range(repeats)] for arm in arms}
-        notes = [note for source in sources for note in source.cohort.left_out + source.study.notes]
+        notes = [note for source in sources for note in (*source.cohort.left_out, *source.study.notes)]
         results = _results(trials, sources[0].study, counted, notes) | {"repeats": repeats, "folds": folds}
         results["equal_time"] = [arm.name for arm in arms if rivals[arm]]
         findings = publish(folder, "compare", results, comparison_page(results))
@@ -130,7 +132,7 @@ class _Source:
         study, cohort = checked(path, {**overrides, "method": "supervised"})
         held_back = []
         if labels:
-            other = Study.load(Path(labels))
+            other = load_study(Path(labels))
             require_same_classes(other.settings, study.settings, labels, path)
             rows = {row.slide.key: row for row in cohort.unannotated}
             known = Cohort.read(replace(other, rows=[row for row in other.rows if row.slide.key in rows]))
@@ -175,7 +177,7 @@ def _results(trials: Trials, study: Study, counted: Sequence[int], notes: list[s
     return {
         "format": 1,
         "task": settings.task,
-        "score": TASKS[settings.task].score,
+        "score": TASKS[settings.task].words.score,
         "test": "dunnett_p" if settings.preset == "paper" else "holm_p",
         "classes": settings.classes,
         "counted": [settings.classes[index] for index in counted],

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
+from fewslide.outputs.scores import Result
 from fewslide.progress import say
 from fewslide.synthetic import kidney, tumour
 from fewslide.workflows.predict import predict
-from fewslide.workflows.results import Result
 from fewslide.workflows.train import train
 
 SYNTHETIC = "These slides are synthetic. They show that fewslide works, not how accurate it is on tissue."

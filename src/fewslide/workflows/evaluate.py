@@ -2,17 +2,18 @@
 
 from pathlib import Path
 
+from fewslide.cohort.cohort import despite_damage
+from fewslide.cohort.leaks import refuse_leaks
 from fewslide.errors import InputError, listed
 from fewslide.files import OutputFolder
+from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
-from fewslide.models.bundle import Model, model_folder, model_name
+from fewslide.loading.checks import checked
+from fewslide.models.bundle import model_folder, model_name
 from fewslide.models.device import Device
+from fewslide.outputs.scores import METRICS, REPORT, Result, score_and_report
 from fewslide.progress import say
-from fewslide.runs.checks import checked
-from fewslide.runs.cohort import despite_damage
-from fewslide.runs.leaks import refuse_leaks
 from fewslide.study.classes import require_same_classes
-from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
 
 
 def evaluate(model: str | Path, study: str | Path, out: str | Path, *, device: str = "auto") -> Result:
@@ -22,8 +23,8 @@ def evaluate(model: str | Path, study: str | Path, out: str | Path, *, device: s
     """
     source = model_folder(Path(model))
     loaded, cohort = checked(Path(study), to_train=False)
-    predictor = Predictor(Model.load(source), Device.choose(device))
-    require_same_classes(predictor.card, loaded.settings, "The model", study)
+    predictor = Predictor(load_model(source), Device.choose(device))
+    require_same_classes(predictor.config, loaded.settings, "The model", study)
     if not cohort.test:
         way_out = (
             listed(cohort.damaged + cohort.unscored) or "Put 'test' in the split column of those to score."

@@ -6,26 +6,30 @@ from pathlib import Path
 import numpy as np
 
 from fewslide.annotations.labels import Labels
+from fewslide.cohort.leaks import refuse_leaks
 from fewslide.errors import InputError
-from fewslide.evidence.mistakes import TILE, Place, notable_places, place_at
+from fewslide.evidence.mistakes import places_to_explain
 from fewslide.files import OutputFolder
+from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
 from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
-from fewslide.inference.scoring import Judged, judge, labelled_share, main_scores
+from fewslide.inference.scoring import ScoredSlide, labelled_share, main_scores, score_slides
+from fewslide.loading.checks import checked
 from fewslide.metrics.bootstrap import mean_of_defined
-from fewslide.models.bundle import Card, Model, model_folder, model_name, read_card
+from fewslide.models.bundle import ModelConfig, model_folder, model_name, read_config
 from fewslide.models.device import Device
-from fewslide.report.explaining import Witness, described, explanation_page
-from fewslide.report.html import MEAN_NAMES, counted, coverage
-from fewslide.runs.checks import checked
-from fewslide.runs.leaks import refuse_leaks
+from fewslide.outputs.findings import Findings, publish, reserve
+from fewslide.report.explain import ShownModel, described, explanation_page
+from fewslide.report.html import counted, coverage
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
 from fewslide.study.classes import class_index, require_same_classes
 from fewslide.study.table import UNKNOWN, Row
 from fewslide.tasks import TASKS
-from fewslide.workflows.findings import Findings, publish, reserve
+from fewslide.tasks.base import Place
 
+SURROUNDINGS_PX = 384
+"""How far round a given place the slide is predicted."""
 MAX_ERRORS = 48
 """With two models, this keeps the page under 20 MB."""
 
@@ -51,43 +55,46 @@ def explain(
     if not 0 <= errors <= MAX_ERRORS:
         raise InputError(f"The number of errors to show must be from 0 to {MAX_ERRORS}.")
     folders = [model_folder(Path(path)) for path in (model, against) if path]
-    card, source, chosen = read_card(folders[0]), Path(source), Device.choose(device)
-    require_same_classes(read_card(folders[-1]), card, folders[-1], folders[0])
-    only = None if class_name is None else class_index(class_name, card.classes)
+    config, source, chosen = read_config(folders[0]), Path(source), Device.choose(device)
+    require_same_classes(read_config(folders[-1]), config, folders[-1], folders[0])
+    only = None if class_name is None else class_index(class_name, config.classes)
     if (source.is_dir() or source.suffix.lower() == ".toml") == (at is not None):
         raise InputError("Give a study, or else a slide with the place to explain, as in --at 12000,8400.")
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "explain")
-        predictors = [Predictor(Model.load(path), chosen) for path in folders]
+        predictors = [Predictor(load_model(path), chosen) for path in folders]
         notes: list[str] = []
         truth: dict[Row, Labels] = {}
         if at is None:
-            judged = _on_study(folders, predictors, source, notes)
-            places, headline = notable_places(judged[0], card, errors, only), _headline(judged, card)
-            truth = {item.sample.row: item.sample.labels for item in judged[0]}
-            predicted = [{item.sample.row: item.predicted for item in own} for own in judged]
+            scored_slides = _on_study(folders, predictors, source, notes)
+            places, headline = (
+                places_to_explain(scored_slides[0], config, errors, only),
+                _headline(scored_slides, config),
+            )
+            truth = {item.sample.row: item.sample.labels for item in scored_slides[0]}
+            predicted = [{item.sample.row: item.predicted for item in own} for own in scored_slides]
         else:
             slide = open_for_model(source, learnt_mpp(folders[0]), slide_mpp, force_mpp, allow_coarse=True)
             notes += filter(None, [coarseness(slide, learnt_mpp(folders[0]))])
             place, predicted = _on_slide(predictors, slide, at, only)
-            places, headline = [place], f"Where the model looked for {card.classes[place.explained]}."
+            places, headline = [place], f"Where the model looked for {config.classes[place.explained]}."
         # Loaded afresh, since a network that has predicted may hold tensors that allow no gradients.
-        witnesses = [
-            Witness(f"{path} ({model_name(path)})", Model.load(path), own)
+        models = [
+            ShownModel(f"{path} ({model_name(path)})", load_model(path), own)
             for path, own in zip(folders, predicted, strict=True)
         ]
-        results = {"format": 1, "places": [described(place, card) for place in places], "notes": notes}
+        results = {"format": 1, "places": [described(place, config) for place in places], "notes": notes}
         results["models"] = list(map(model_name, folders))
         return publish(
-            folder, "explain", results, explanation_page(headline, places, truth, witnesses, chosen, notes)
+            folder, "explain", results, explanation_page(headline, places, truth, models, chosen, notes)
         )
 
 
 def _on_study(
     models: Sequence[Path], predictors: Sequence[Predictor], path: Path, notes: list[str]
-) -> list[list[Judged]]:
+) -> list[list[ScoredSlide]]:
     study, cohort = checked(path, to_train=False)
-    require_same_classes(study.settings, predictors[0].card, path, "the model")
+    require_same_classes(study.settings, predictors[0].config, path, "the model")
     notes += [*cohort.left_out, *study.notes]
     for model in models:
         notes += refuse_leaks(model, [sample.row for sample in cohort.test])
@@ -98,23 +105,26 @@ def _on_study(
     if not cohort.test and not cohort.annotated:
         raise InputError(f"{path} has no annotated slide. Give a slide and --at instead.")
     return [
-        judge(predictor, cohort.test or cohort.annotated, "Looking for errors") for predictor in predictors
+        score_slides(predictor, cohort.test or cohort.annotated, "Looking for errors")
+        for predictor in predictors
     ]
 
 
-def _headline(judged: Sequence[Sequence[Judged]], card: Card) -> str:
-    task = TASKS[card.task]
-    first, *second = (f"{mean_of_defined(main_scores(own, task)):.3f}" for own in judged)
-    cases = counted(len({item.sample.row.case for item in judged[0]}), "case")
+def _headline(scored_slides: Sequence[Sequence[ScoredSlide]], config: ModelConfig) -> str:
+    task = TASKS[config.task]
+    first, *second = (f"{mean_of_defined(main_scores(own, task)):.3f}" for own in scored_slides)
+    cases = counted(len({item.sample.row.case for item in scored_slides[0]}), "case")
     text = (
-        f"On {cases}, {MEAN_NAMES[task.score]} is {first}{f' for A and {second[0]} for B' if second else ''}."
-    ) + coverage(labelled_share(judged[0]))
-    matrix = np.array(task.details(task.pool([item.tally for item in judged[0]]), card)["confusion"])
+        f"On {cases}, {task.words.mean_name} is {first}{f' for A and {second[0]} for B' if second else ''}."
+    ) + coverage(labelled_share(scored_slides[0]))
+    matrix = np.array(
+        task.scores.details(task.scores.pool([item.state for item in scored_slides[0]]), config)["confusion"]
+    )
     np.fill_diagonal(matrix, 0)
     if not matrix.any():
         return text
     true, found = (
-        [*card.classes, "no object"][index] for index in np.unravel_index(matrix.argmax(), matrix.shape)
+        [*config.classes, "no object"][index] for index in np.unravel_index(matrix.argmax(), matrix.shape)
     )
     return f"{text} {'A' if second else 'The model'}'s commonest error is to take {true} for {found}."
 
@@ -125,12 +135,12 @@ def _on_slide(
     x, y = at
     if not (0 <= x < slide.size[0] and 0 <= y < slide.size[1]):
         raise InputError(f"{at[0]:g}, {at[1]:g} is not on {slide.path.name}.")
-    card = predictors[0].card
-    step = max(TILE, card.overlap) * card.mpp / slide.mpp
+    config = predictors[0].config
+    step = max(SURROUNDINGS_PX, config.overlap) * config.mpp / slide.mpp
     near = np.zeros([int(extent / step) + 1 for extent in reversed(slide.size)], bool)
     near[max(int(y / step) - 1, 0) : int(y / step) + 2, max(int(x / step) - 1, 0) : int(x / step) + 2] = True
     row = Row(slide.path.name, slide.path.name, slide, None, UNKNOWN, UNKNOWN, UNKNOWN, "test", False)
     predicted = [
         {row: predictor.predict(slide, Area(near, step), SCORING_CONFIDENCE)} for predictor in predictors
     ]
-    return place_at(row, (x, y), predicted[0][row], card, only), predicted
+    return TASKS[config.task].explanations.place_at(row, (x, y), predicted[0][row], config, only), predicted

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
-from fewslide.models.bundle import WEIGHTS, Model, model_folder
+from fewslide.inference.loading import load_model
+from fewslide.inference.onnx import write_onnx
+from fewslide.models.bundle import WEIGHTS, model_folder
 from fewslide.models.networks import SIDE_MULTIPLE
-from fewslide.models.portable import write_onnx
 from fewslide.progress import say
 
 GRAPH = "model.onnx"
@@ -23,10 +24,10 @@ def export(model: str | Path, out: str | Path, *, side: int | None = None) -> Pa
     source = model_folder(Path(model))
     if side is not None and (side % SIDE_MULTIPLE or not 0 < side <= MAX_SIDE):
         raise InputError(f"The side must be a multiple of {SIDE_MULTIPLE}, up to {MAX_SIDE}.")
-    loaded = Model.load(source)
+    loaded = load_model(source)
     if (source / WEIGHTS).stat().st_size > MAX_BYTES:
         raise InputError(f"{source / WEIGHTS} is over 2 GB, which is more than an ONNX file holds.")
     with OutputFolder(Path(out)) as folder, folder.writing(GRAPH) as path:
-        agreement = write_onnx(loaded, side or loaded.card.window, path)
+        agreement = write_onnx(loaded, side or loaded.config.window, path)
     say(f"ONNX Runtime agrees with PyTorch on {agreement:.2%} of the values.")
     return folder.path / GRAPH

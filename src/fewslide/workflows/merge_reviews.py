@@ -6,8 +6,8 @@ from pathlib import Path
 from fewslide.errors import InputError, located
 from fewslide.evidence.ratings import read_ratings, table
 from fewslide.files import OutputFolder, read_json
-from fewslide.report.reviewing import merged_page
-from fewslide.workflows.findings import Findings, publish, reserve
+from fewslide.outputs.findings import Findings, publish, reserve
+from fewslide.report.review import merged_page
 
 NAME = "merged-reviews"
 

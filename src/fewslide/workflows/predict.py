@@ -10,14 +10,14 @@ from fewslide.errors import InputError, Problems, listed
 from fewslide.files import OutputFolder
 from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
 from fewslide.models.bundle import model_folder, model_name
+from fewslide.outputs.prediction_folder import PredictionFolder
+from fewslide.outputs.slide_writer import SlideWriter
 from fewslide.progress import say, track
-from fewslide.runs.cluster import on_ray, spread
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.finding import SLIDE_SUFFIXES
+from fewslide.stages.cluster import on_ray, spread
 from fewslide.study.sorting import slides_and_masks
 from fewslide.version import VERSION
-from fewslide.workflows.prediction_folder import PredictionFolder
-from fewslide.workflows.slide_writer import SlideWriter
 
 SCRATCH = ".partial-results"
 
@@ -44,10 +44,8 @@ def predict(
     paths = _slide_files([slides] if isinstance(slides, str | Path) else slides)
     source, scratch = model_folder(Path(model)), Path(out) / SCRATCH
     writer = SlideWriter(source, device, confidence, scratch)
-    card = writer.predictor.card  # A damaged model is refused once, and not for each slide.
-    if confidence is not None and (card.task != "detect" or not 0 < confidence <= 1):
-        raise InputError("The confidence applies to detectors only, and must be above 0 and at most 1.")
-    threshold = {"threshold": confidence or card.confidence} if card.task == "detect" else {}
+    config = writer.predictor.config  # A damaged model is refused once, and not for each slide.
+    threshold = writer.predictor.task.calibration.thresholds(config, confidence)
     maker = {"model": model_name(source), **threshold, "fewslide": VERSION}
     problems, usual_mpp, opened = Problems(), learnt_mpp(source), dict[str, SalvagedSlide]()
 

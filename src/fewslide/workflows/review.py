@@ -5,21 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, located
 from fewslide.evidence.arms import make_arms
 from fewslide.evidence.blinding import Item, pseudo_label_items, shuffled, translation_items
 from fewslide.files import OutputFolder, digest
-from fewslide.methods import apply_method
-from fewslide.report.reviewing import MEANINGS, review_page
-from fewslide.runs.cohort import Cohort
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.config import all_overrides, overridden, settings_from
+from fewslide.loading.checks import study_for
+from fewslide.loading.settings import settings_from
+from fewslide.methods import METHODS
+from fewslide.methods.applying import apply_method, start_run
+from fewslide.methods.style.settings import StyleSettings
+from fewslide.outputs.findings import Findings, publish, reserve
+from fewslide.report.review import MEANINGS, review_page
+from fewslide.stages.cache import Stages
+from fewslide.study.config import all_overrides, overridden
 from fewslide.study.study import Study
-from fewslide.workflows.findings import Findings, publish, reserve, study_for
 
 NAME = "review"
-_LABELLING = ("auto", "pseudo-label", "swarm", "gan-pseudo-label")
 
 
 def review(
@@ -46,7 +48,7 @@ def review(
     loaded, cohort = study_for(Path(out), Path(study), all_overrides(settings, preset=preset))
     with OutputFolder(Path(out)) as folder:
         reserve(folder, NAME)
-        run = Run(loaded, cohort, Stages(folder.path / "stages"))
+        run = start_run(loaded, cohort, Stages(folder.path / "stages"))
         if of == "translations":
             items = translation_items(run, count)
         else:
@@ -64,7 +66,7 @@ def review(
         folder.remember("review_name", value=name)
         key = {"format": 1, "review": name, "of": of, "classes": loaded.settings.classes}
         key["items"] = list(map(_unblinded, items))
-        page = review_page(name, of, items, run.card, loaded.settings.style.tile)
+        page = review_page(name, of, items, run.config, StyleSettings.of(loaded.settings).tile)
         findings = publish(folder, NAME, key, page)
     cohort.raise_damage(str(findings))
     return findings
@@ -79,12 +81,10 @@ def _pseudo_label_items(
             studies[arm.name] = replace(
                 study, settings=settings_from(overridden(study.settings.model_dump(), arm.overrides))
             )
-            if studies[arm.name].settings.method not in _LABELLING:
+            if not METHODS[studies[arm.name].settings.method].makes_pseudo_labels:
                 raise InputError("it makes no pseudo-labels. Name a method that does with --methods.")
     for name, own in studies.items():
-        run = Run(own, cohort, stages)
-        apply_method(run)
-        labels[name] = run.pseudo_labels
+        labels[name] = apply_method(start_run(own, cohort, stages)).pseudo_labels
     return pseudo_label_items(labels, study.settings, count)
 
 

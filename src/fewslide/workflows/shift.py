@@ -5,17 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, did_you_mean
 from fewslide.evidence.distances import INCEPTION, RESNET, Look, distance_rows, map_rows, vectors
 from fewslide.evidence.sites import nearest_experts, site_crops, site_samples
 from fewslide.files import OutputFolder
-from fewslide.methods.style import fit_translators
-from fewslide.report.shifting import shift_page
-from fewslide.runs.cohort import Cohort
+from fewslide.loading.checks import study_for
+from fewslide.methods import METHODS
+from fewslide.methods.applying import start_run
+from fewslide.methods.style.settings import StyleSettings
+from fewslide.methods.style.translators import fit_translators
+from fewslide.outputs.findings import Findings, publish, reserve
+from fewslide.report.shift import shift_page
 from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
+from fewslide.stages.cache import Stages
 from fewslide.study.config import all_overrides
-from fewslide.workflows.findings import Findings, publish, reserve, study_for
 
 MIN_CROPS = 8
 WINDOWS = 4
@@ -44,7 +48,7 @@ def shift(
         raise InputError(f"The slides of {study} are all from one site. Fill in the site column.")
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "shift")
-        run = Run(loaded, cohort, Stages(folder.path / "stages"))
+        run = start_run(loaded, cohort, Stages(folder.path / "stages"))
         annotated = Counter(sample.row.site for sample in run.annotated)
         if source is not None and source not in annotated:
             raise InputError(
@@ -53,14 +57,17 @@ def shift(
             )
         results, looks = _measure(run, cohort, source or annotated.most_common(1)[0][0], crops)
         findings = publish(
-            folder, "shift", results, shift_page(results, looks, run.card, run.settings.style.tile)
+            folder,
+            "shift",
+            results,
+            shift_page(results, looks, run.config, StyleSettings.of(run.settings).tile),
         )
     cohort.raise_damage(str(findings))
     return findings
 
 
 def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[str, Any], list[Look]]:
-    samples, notes = site_samples(run, cohort), run.study.notes
+    samples, notes = site_samples(run, cohort), list(run.study.notes)
     crops = site_crops(run, samples, count)
     real = [Look(site, own) for site, own in crops.items() if len(own) >= MIN_CROPS]
     notes += [
@@ -89,7 +96,7 @@ def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[st
         ],
         "fid": distance_rows(before, after, source),
         "tsne": map_rows(run, real + translated),
-        "nearest_experts": nearest_experts(run, samples) if run.settings.task == "segment" else None,
+        "nearest_experts": nearest_experts(run, samples) if run.task.name in METHODS["swarm"].tasks else None,
         "notes": [*cohort.left_out, *notes],
     }
     return results, real + translated

@@ -14,27 +14,27 @@ from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.geojson_writer import feature, write_geojson
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.regions import SUGGESTION_MARK
+from fewslide.cohort.cohort import Cohort, despite_damage
 from fewslide.errors import InputError
 from fewslide.evidence.coverage import Choice, choose
 from fewslide.evidence.survey import survey
 from fewslide.files import OutputFolder
+from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
-from fewslide.models.bundle import Model
+from fewslide.loading.checks import checked
 from fewslide.models.device import Device
+from fewslide.outputs.findings import Findings, publish, reserve
 from fewslide.progress import track
-from fewslide.report.suggesting import contact_sheet, reason, suggestion_page
-from fewslide.runs.checks import checked
-from fewslide.runs.cohort import Cohort, despite_damage
-from fewslide.runs.stages import Stages
+from fewslide.report.suggest import contact_sheet, reason, suggestion_page
 from fewslide.slides.grid import Bounds
 from fewslide.slides.rasters import Area, Without
 from fewslide.slides.tissue import find_tissue
+from fewslide.stages.cache import Stages
 from fewslide.study.classes import require_same_classes
 from fewslide.study.naming import folded
 from fewslide.study.sorting import REGIONS, SHEET
 from fewslide.study.study import Study
 from fewslide.study.table import Row
-from fewslide.workflows.findings import Findings, publish, reserve
 
 MAX_CASES, MAX_REGIONS = 100, 20
 
@@ -57,8 +57,8 @@ def suggest(
     loaded, cohort = checked(Path(study), settings, to_train=False)
     predictor = None
     if model:
-        predictor = Predictor(Model.load(Path(model)), Device.choose(loaded.settings.device))
-        require_same_classes(predictor.card, loaded.settings, model, study)
+        predictor = Predictor(load_model(Path(model)), Device.choose(loaded.settings.device))
+        require_same_classes(predictor.config, loaded.settings, model, study)
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "suggest")
         findings, cohort = despite_damage(cohort, partial(_suggest, folder, loaded, predictor, n, regions))
@@ -74,7 +74,7 @@ def _suggest(
         raise InputError("There is no case to suggest: each train case is annotated, or shows no tissue.")
     seen = {region.row.case for region in candidates}
     unseen = {row.case for row in cohort.unannotated} - seen - {s.row.case for s in cohort.annotated}
-    notes = cohort.left_out + study.notes
+    notes = [*cohort.left_out, *study.notes]
     if unseen:
         notes.append(f"{len(unseen)} cases show no tissue, or were beyond the {len(seen)} that were sampled.")
     if len(seen) < n:
@@ -88,7 +88,7 @@ def _suggest(
     folder.require_free(stems[region.row] + REGIONS for choice in choices for region in choice.regions)
     written = [_write_case(folder, study, predictor, c, stems) for c in track(choices, "Drawing regions")]
     results = {"format": 1, "cases": [case for case, _ in written], "notes": notes}
-    page = suggestion_page(results, [sheet for _, sheet in written], predictor.card if predictor else None)
+    page = suggestion_page(results, [sheet for _, sheet in written], predictor.config if predictor else None)
     return publish(folder, "suggest", results, page)
 
 
@@ -108,17 +108,19 @@ def _write_case(
         boxes = [shapely.box(*bounds) for bounds in own]
         features = [feature(box, REGION, (0, 0, 180), "annotation", {SUGGESTION_MARK: 1}) for box in boxes]
         if predictor:
-            tissue, card = find_tissue(row.slide, predictor.card.tissue), predictor.card
+            tissue, config = find_tissue(row.slide, predictor.config.tissue), predictor.config
             wanted = Without(ShapeRaster(boxes, [0] * len(boxes)), Area(~tissue.pixels, tissue.scale))
             predicted[row] = predictor.predict(row.slide, wanted)
-            features += predictor.task.features(predicted[row], row.slide.at(card.mpp), card, editable=True)
+            features += predictor.task.outputs.features(
+                predicted[row], row.slide.at(config.mpp), config, editable=True
+            )
         with folder.writing(stems[row] + REGIONS) as path:
             write_geojson(path, features)
         mm2 += sum(box.area for box in boxes) * (row.slide.mpp / 1000) ** 2
         named = {"slide": row.name, "file": stems[row] + REGIONS}
         listed += [named | dict(zip(("left", "top", "right", "bottom"), b, strict=True)) for b in own]
     first = choice.regions[0].row
-    sheet = contact_sheet(choice, study.settings.mpp, predicted, predictor.card if predictor else None)
+    sheet = contact_sheet(choice, study.settings.mpp, predicted, predictor.config if predictor else None)
     with folder.writing(stems[first] + SHEET) as path:
         sheet.save(path, "JPEG", quality=90)
     case = {

@@ -4,17 +4,18 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from fewslide.cohort.cohort import amounts
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder, create, recall
-from fewslide.methods.auto.experts import fit_experts
-from fewslide.models.bundle import CARD, Model
+from fewslide.inference.loading import load_model
+from fewslide.loading.checks import checked, study_for
+from fewslide.methods import METHODS
+from fewslide.methods.applying import start_run
+from fewslide.methods.auto.segmentation import SegmentationTeacher
+from fewslide.models.bundle import CONFIG
 from fewslide.models.features import Frozen, PatchFeatures
-from fewslide.runs.checks import checked
-from fewslide.runs.cohort import amounts
-from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.runs.swarm_file import Header, packed
-from fewslide.workflows.findings import study_for
+from fewslide.models.swarm_file import Header, packed
+from fewslide.stages.cache import Stages
 
 
 def swarm_export(source: str | Path, out: str | Path) -> Path:
@@ -24,7 +25,7 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
     """
     source, out = Path(source), Path(out)
     memory = recall(source) if source.is_dir() else {}
-    is_run = "settings" in memory and (source / "model" / CARD).exists()
+    is_run = "settings" in memory and (source / "model" / CONFIG).exists()
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give the name of a file, such as north.swarm.")
     if is_run and not ("study" in memory and (source / memory["study"]).exists()):
@@ -32,22 +33,22 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
             f"The study of {source} has moved. Run `fewslide train` on it again, which is quick."
         )
     study, cohort = study_for(source, source / memory["study"], {}) if is_run else checked(source)
-    if study.settings.task != "segment" or not cohort.annotated:
+    if study.settings.task not in METHODS["swarm"].tasks or not cohort.annotated:
         raise InputError("A swarm needs a study whose task is to segment, with annotated cases of its own.")
     with ExitStack() as stack:
         work = source if is_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(OutputFolder(work))
-        run = Run(study, cohort, Stages(work / "stages"))
+        run = start_run(study, cohort, Stages(work / "stages"))
         encoder, settings = run.frozen_encoder, run.settings
         everyone, features = run.annotated + run.validation, Frozen(PatchFeatures, encoder, settings.device)
-        fitted = fit_experts(run, encoder, features, everyone)
-        assert fitted
-        experts = fitted.load()
+        trained = SegmentationTeacher.fit_experts(run, features, everyone)
+        assert trained
+        experts = trained.load()
         generalist = (
-            Model.load(source) if work == source else run.fit("Generalist", everyone, validation=()).load()
+            load_model(source) if work == source else run.fit("Generalist", everyone, validation=()).load()
         )
     header = Header(
-        generalist=generalist.card,
+        generalist=generalist.config,
         encoder=encoder.spec,
         encoder_weights=encoder.identity["weights"],
         tumour_class=settings.classes[settings.expert_indices[0]],

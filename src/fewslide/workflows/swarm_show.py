@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fewslide.runs.swarm_file import PARTS, SwarmFile
+from fewslide.models.swarm_file import PARTS, SwarmFile
 from fewslide.study.config import flattened
 
 

@@ -1,35 +1,33 @@
 """`fewslide train`."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fewslide.errors import InputError
+from fewslide.cohort.cohort import Cohort, despite_damage, slide_key
 from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
-from fewslide.inference.scoring import judge
-from fewslide.methods import apply_method
-from fewslide.models.bundle import CARD, WEIGHTS, model_name
+from fewslide.inference.scoring import score_slides
+from fewslide.loading.checks import checked
+from fewslide.methods.applying import apply_method, start_run
+from fewslide.models.bundle import model_name
+from fewslide.outputs.run_folder import (
+    MODEL_FILES,
+    PLAN,
+    keep_earlier_model,
+    publish_model,
+    refuse_other_settings,
+)
+from fewslide.outputs.scores import METRICS, REPORT, Result, score_and_report
+from fewslide.planning.estimate import in_words
 from fewslide.progress import say
-from fewslide.runs.checks import checked
-from fewslide.runs.cluster import on_ray
-from fewslide.runs.cohort import Cohort, despite_damage
-from fewslide.runs.estimate import in_words
-from fewslide.runs.leaks import training_record
 from fewslide.runs.run import Run
-from fewslide.runs.stages import Stages
-from fewslide.study.config import all_overrides, flattened
-from fewslide.study.settings import PLACES
+from fewslide.stages.cache import Stages
+from fewslide.stages.cluster import on_ray
+from fewslide.study.config import all_overrides
 from fewslide.study.study import Study
-from fewslide.study.table import Row
-from fewslide.workflows.results import METRICS, REPORT, Result, score_and_report
-
-PLAN = "plan.json"
-EARLIER = "earlier-models"
-_MODEL = f"model/{WEIGHTS}", f"model/{CARD}"
 
 
 def train(
@@ -54,8 +52,8 @@ def train(
     """
     loaded, cohort = checked(Path(study), all_overrides(settings, method=method, preset=preset, seed=seed))
     with OutputFolder(Path(out)) as folder:
-        folder.require_free([*_MODEL, PLAN, METRICS, REPORT])
-        _refuse_other_settings(folder, loaded)
+        folder.require_free([*MODEL_FILES, PLAN, METRICS, REPORT])
+        refuse_other_settings(folder, loaded)
         folder.remember("study", value=_seen_from(folder.path, Path(study)))
         with on_ray(ray, folder.path, loaded.settings.device, replicas):
             metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
@@ -71,69 +69,21 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Cohort) -> dict[str, Any]:
-    run = Run(study, cohort, Stages(folder.path / "stages"))
+    run = start_run(study, cohort, Stages(folder.path / "stages"))
     _publish_plan(folder, run)
-    fitted = apply_method(run)
-    name = model_name(fitted.stage.folder)
-    notes = [*notes, *_keep_earlier_model(folder, name)]
-    _publish_model(folder, fitted.stage.folder, name, list(run.seen))
-    if study.settings.task == "detect" and not run.validation:
-        study.notes.append("No case could be held out, so the confidence threshold is not tuned.")
-    facts = {"model": name} | run.findings | study.settings.model_dump(include={"preset", "seed"})
+    outcome = apply_method(run)
+    trained, name = outcome.model, model_name(outcome.model.stage.folder)
+    notes = [*notes, *keep_earlier_model(folder, name), *study.notes, *outcome.notes]
+    publish_model(folder, trained.stage.folder, name, sorted(trained.rows, key=slide_key))
+    facts = {"model": name, **outcome.findings} | study.settings.model_dump(include={"preset", "seed"})
     facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
-    facts["notes"] = [*notes, *study.notes]
-    histories = {title: model.history() for title, model in run.fitted.items()}
-    unbiased = Predictor((run.validated or fitted).load(), run.device)
-    validation = judge(unbiased, run.validation, "Scoring validation slides")
+    facts["notes"] = notes + run.task.calibration.caveats(bool(run.validation))
+    histories = {model.name: model.history() for model in outcome.trainings}
+    unbiased = Predictor((outcome.validated or trained).load(), run.device)
+    validation = score_slides(unbiased, run.validation, "Scoring validation slides")
     return score_and_report(
-        folder, Predictor(fitted.load(), run.device), cohort, validation, facts, histories
+        folder, Predictor(trained.load(), run.device), cohort, validation, facts, histories
     )
-
-
-def _keep_earlier_model(folder: OutputFolder, new_name: str) -> list[str]:
-    """Move the run's model and its report aside if another is to replace them. Return a note that says so."""
-    current = folder.path / "model"
-    if not (current / CARD).exists() or (name := model_name(current)) == new_name:
-        return []
-    if "trained_on" in folder.memory:  # A run of 0.2.0 kept the record of its one model here.
-        record = {key: folder.memory[key] for key in ("trained_on", "trained_cases") if key in folder.memory}
-        folder.remember("models", name, value=record)
-        folder.remember("trained_on", value=None)
-    for file in (*_MODEL, METRICS, REPORT):
-        if (folder.path / file).exists():
-            with folder.writing(f"{EARLIER}/{name}/{file}") as path:
-                shutil.copyfile(folder.path / file, path)
-    # The card goes first, and comes last, so that no kill leaves a mix of two models.
-    folder.remove([*reversed(_MODEL), REPORT, METRICS])
-    note = f"This model replaces {name}, which is kept with its report in {EARLIER}/{name}."
-    say(f"Note: {note}")
-    return [note]
-
-
-def _publish_model(folder: OutputFolder, stage: Path, name: str, taught_by: Sequence[Row]) -> None:
-    if not (folder.path / "model" / CARD).exists():
-        folder.remove([REPORT, METRICS])
-    folder.remember("models", name, value=training_record(taught_by))
-    for file in _MODEL:
-        with folder.writing(file) as path:
-            shutil.copyfile(stage / Path(file).name, path)
-
-
-def _refuse_other_settings(folder: OutputFolder, study: Study) -> None:
-    """A finished model is never replaced by that of another experiment. Its labels may have changed."""
-    now = flattened(study.settings.model_dump(mode="json", exclude=PLACES))
-    before = folder.memory.get("settings", {})
-    changed = [
-        f"{key} was {before[key]!r} and is now {now[key]!r}"
-        for key in now
-        if before.get(key, now[key]) != now[key]
-    ]
-    if changed and (folder.path / "model" / CARD).exists():
-        raise InputError(
-            f"{folder.path} holds a model trained with other settings: {'; '.join(changed)}. "
-            "Choose another output folder."
-        )
-    folder.remember("settings", value=now)
 
 
 def _counts(run: Run) -> dict[str, int]:

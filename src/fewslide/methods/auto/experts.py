@@ -12,29 +12,31 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fewslide.cohort.cohort import by_case
 from fewslide.files import read_json, write_json
+from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.models.device import on_cpu
-from fewslide.models.encoders import Encoder, EncoderSpec
-from fewslide.models.features import PatchFeatures
-from fewslide.runs.cohort import by_case
+from fewslide.models.encoders import EncoderSpec
+from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.runs.run import Run
-from fewslide.runs.stages import Stage, each
-from fewslide.study.settings import AUTO_WINDOW, Settings, Training
-from fewslide.tasks.base import Sample, Tile
+from fewslide.stages.cache import Stage, each
+from fewslide.study.settings import Settings, Training
+from fewslide.tasks.samples import Sample, Tile
 from fewslide.training.steps import class_weights
 from fewslide.training.tiles import TileSet, varied
 
-SWARM = "swarm.safetensors"
+EXPERTS_FILE = "swarm.safetensors"
 WINDOWS = 160
 """Of all annotated cases together. A case gets an even share of them."""
 EXAMPLES = 4096
 """Of one case."""
-RIDGE = {"segment": 1.0, "detect": 3.0}
 SHARPNESS = 5.0
 """Of the softmax from cosines to the experts' weights. The single nearest expert did worse than a mix."""
+Examples = Callable[[Tile, PatchFeatures, Tensor, int], tuple[Tensor, Tensor]]
+"""From a tile, the encoder, the tile's image and the number of classes, to vectors and class shares."""
 
 
-class Swarm(nn.Module):
+class RidgeExperts(nn.Module):
     """Each expert gives half its weight to its own case, and half to all the cases, as a generalist would."""
 
     mean: Tensor
@@ -69,7 +71,7 @@ class Swarm(nn.Module):
         return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
 
 
-def consult(swarms: Sequence[Swarm], vectors: Tensor, focuses: Sequence[int]) -> Tensor:
+def consult(swarms: Sequence[RidgeExperts], vectors: Tensor, focuses: Sequence[int]) -> Tensor:
     """Each swarm counts by its size. Cosines do not compare across swarms: each has its own centre."""
     with torch.autocast(vectors.device.type, enabled=False):
         shares = torch.stack([swarm(vectors, focus) for swarm, focus in zip(swarms, focuses, strict=True)])
@@ -96,7 +98,7 @@ def _signature(vectors: Tensor, shares: Tensor, focus: int) -> Tensor:
 
 
 def solve(cases: Sequence[tuple[Tensor, Tensor]], focus: int, ridge: float) -> dict[str, Tensor]:
-    """A Swarm's tensors, from each case's (N, D) vectors and (N, C) class shares."""
+    """A RidgeExperts's tensors, from each case's (N, D) vectors and (N, C) class shares."""
     totals = torch.stack([shares.sum(0) for _, shares in cases]).sum(0)
     balance = torch.tensor(class_weights(totals.double().numpy(), 0.5), dtype=torch.float32)
     count = sum(len(vectors) for vectors, _ in cases)
@@ -136,34 +138,38 @@ class Experts:
     def sizes(self) -> dict[str, Any]:
         return read_json(self.stage.folder / "sizes.json")
 
-    def load(self) -> Swarm:
+    def load(self) -> RidgeExperts:
         # A copy, since Windows cannot delete a file that is still mapped.
-        return Swarm(on_cpu(load_file(self.stage.folder / SWARM)))
+        return RidgeExperts(on_cpu(load_file(self.stage.folder / EXPERTS_FILE)))
 
 
 def fit_experts(
-    run: Run, encoder: Encoder, features: Callable[[], PatchFeatures], samples: Sequence[Sample]
+    run: Run, features: Frozen[PatchFeatures], samples: Sequence[Sample], examples_of: Examples, ridge: float
 ) -> Experts | None:
     if not samples:
         return None
-    settings = run.settings
+    settings, encoder = run.settings, features.encoder
     focus = settings.expert_indices[0]
     windows = max(WINDOWS // len(by_case(run.annotated + run.validation)), 2)
     shared = {"encoder": encoder.identity, "mpp": settings.mpp, "windows": windows, "side": _window(run)}
 
     def encoded(own: list[Sample]) -> Stage:
         inputs = shared | {"samples": [sample.key for sample in own]}
-        return run.stages.run("examples", inputs, partial(_encode_case, run, features, own, windows))
+        return run.stages.run(
+            "examples", inputs, partial(_encode_case, run, features, examples_of, own, windows), version=2
+        )
 
     cases = each(encoded, list(by_case(samples).values()), "Encoding annotated cases")
 
     def compute(folder: Path) -> None:
         loaded = [load_file(case.folder / "examples.safetensors") for case in cases]
         examples = [(case["vectors"], case["shares"]) for case in loaded if len(case["shares"])]
-        save_file(on_cpu(solve(examples, focus, RIDGE[settings.task])), folder / SWARM)
+        save_file(on_cpu(solve(examples, focus, ridge)), folder / EXPERTS_FILE)
         write_json(folder / "sizes.json", _sizes(samples, settings))
 
-    stage = run.stages.run("experts", {"cases": [case.key for case in cases], "focus": focus}, compute)
+    stage = run.stages.run(
+        "experts", {"cases": [case.key for case in cases], "focus": focus, "ridge": ridge}, compute, version=2
+    )
     return Experts(stage, encoder.spec, features, focus)
 
 
@@ -185,15 +191,19 @@ def _sizes(samples: Sequence[Sample], settings: Settings) -> dict[str, Any]:
 
 @torch.inference_mode()
 def _encode_case(
-    run: Run, features: Callable[[], PatchFeatures], samples: Sequence[Sample], windows: int, folder: Path
+    run: Run,
+    features: Callable[[], PatchFeatures],
+    examples_of: Examples,
+    samples: Sequence[Sample],
+    windows: int,
+    folder: Path,
 ) -> None:
     classes = len(run.settings.classes)
     tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=_window(run)))
     vectors, shares = [], [torch.zeros(0, classes)]
-    examples_of = _cells if run.settings.task == "segment" else _objects
-    for index in varied(tiles.census[:, :-1], windows):
+    for index in varied(tiles.counts[:, :-1], windows):
         tile, network = tiles.tile(index), features()
-        width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.spots[index].view.size)
+        width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.locations[index].view.size)
         tile = replace(tile, image=tile.image[:height, :width], area=tile.area[:height, :width])
         with run.device.autocast():
             found = examples_of(tile, network, run.device.images(tile.image[None])[0], classes)
@@ -203,18 +213,3 @@ def _encode_case(
     kept = varied(joined.numpy(), EXAMPLES)
     examples = {"vectors": torch.cat(vectors or [torch.zeros(0, 0)])[kept], "shares": joined[kept]}
     save_file(on_cpu(examples), folder / "examples.safetensors")
-
-
-def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    if not len(tile.boxes):
-        return torch.zeros(0, network.width), torch.zeros(0, classes)
-    vectors = network.at(image, torch.from_numpy(tile.boxes.xyxy).float())
-    return vectors, functional.one_hot(torch.from_numpy(tile.boxes.classes), classes).float()
-
-
-def _cells(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The shares of a cell that is labelled in part sum to less than 1, and it counts that much less."""
-    grid = network(image)
-    present = (torch.from_numpy(tile.area) == torch.arange(classes)[:, None, None]).float()
-    shares = functional.adaptive_avg_pool2d(present, (grid.shape[1], grid.shape[2]))
-    return grid.flatten(1).T, shares.flatten(1).T

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
 from fewslide.progress import track
 from fewslide.runs.run import Run
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
 from fewslide.slides.tissue import find_tissue
-from fewslide.study.settings import AUTO_WINDOW, Settings
+from fewslide.study.settings import Settings
 from fewslide.study.table import Row
-from fewslide.tasks.base import value_shares
+from fewslide.tasks.windows import value_shares
 
 MIN_WINDOWS = 2
 """Of a slide, on average. Finding a slide's tissue and artefacts is not worth fewer."""
@@ -32,15 +33,10 @@ def in_turns(rows: Sequence[Row], seed: int) -> list[Row]:
     return sorted(turns, key=turns.__getitem__)
 
 
-def teacher_grid(run: Run) -> tuple[int, int]:
-    """The side and overlap of the windows that are labelled. Only boxes need an overlap."""
-    overlap = run.card.overlap if run.settings.task == "detect" else 0
-    return max(AUTO_WINDOW, 3 * overlap), overlap
-
-
-def choose_pool(run: Run) -> Pool:
-    settings, grid = run.settings, teacher_grid(run)
-    budget = max(settings.auto.windows * run.plan.speed * AUTO_WINDOW**2 // grid[0] ** 2, 1)
+def choose_pool(run: Run, grid: tuple[int, int]) -> Pool:
+    """Return the windows to label, which have the side and the overlap `grid`."""
+    settings = run.settings
+    budget = max(AutoSettings.of(settings).windows * run.plan.speed * AUTO_WINDOW**2 // grid[0] ** 2, 1)
     return sample_windows(
         run.unannotated, lambda row: find_tissue(row.slide, settings.tissue), settings, grid, budget
     )

@@ -2,94 +2,146 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from fewslide.cohort.cohort import Cohort, by_case
 from fewslide.errors import InputError
-from fewslide.methods.auto.experts import fit_experts
-from fewslide.methods.auto.guard import Guard
-from fewslide.methods.auto.guests import Guest, invite
-from fewslide.methods.auto.pool import Pool, choose_pool, teacher_grid
-from fewslide.methods.auto.teacher import Blend, delivered
-from fewslide.methods.baselines import supervised
+from fewslide.methods.auto.detection import DetectionTeacher
+from fewslide.methods.auto.imported import ImportedExperts, load_imported
+from fewslide.methods.auto.pool import Pool, choose_pool
+from fewslide.methods.auto.segmentation import SegmentationTeacher
+from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.methods.auto.teacher import EnsembleTeacher
+from fewslide.methods.auto.validation_gate import ValidationGate
+from fewslide.methods.base import Method, Outcome
+from fewslide.methods.baselines import fit_supervised
 from fewslide.models.features import Frozen, PatchFeatures
-from fewslide.runs.cohort import by_case
-from fewslide.runs.fitting import Fitted
+from fewslide.planning.estimate import Work
+from fewslide.planning.plan import Plan
+from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
-from fewslide.tasks.base import Sample
+from fewslide.study.settings import Settings
+from fewslide.study.table import Row
+from fewslide.tasks.samples import Sample
 
 NETWORK_FIELDS = "architecture", "encoder", "max_stride"
+TEACHERS: dict[str, type[EnsembleTeacher]] = {"segment": SegmentationTeacher, "detect": DetectionTeacher}
 
 
-def auto(run: Run) -> Fitted:
-    """The first round is checked on the validation cases. The second learns from those too."""
-    encoder = run.frozen_encoder  # First, so that a gated encoder is refused before any long work.
-    features = Frozen(PatchFeatures, encoder, run.settings.device)
-    guests, experts_of = invite(run, features), partial(fit_experts, run, encoder, features)
-    pool, everyone = choose_pool(run), run.annotated + run.validation
-    run.seen |= dict.fromkeys(pool)
-    guard, rows = Guard(run, pool), list(pool)
+def auto(run: Run) -> Outcome:
+    """Self-train in two rounds. The validation cases check the first, and teach in the second."""
+    kind, everyone = TEACHERS[run.settings.task], run.annotated + run.validation
+    features = Frozen(
+        PatchFeatures, run.frozen_encoder, run.settings.device
+    )  # A gated one fails here, early.
+    imported, overlap = load_imported(run, features), kind.window_overlap(run.config)
+    grid = max(AUTO_WINDOW, 3 * overlap), overlap
+    pool = choose_pool(run, grid)
+    gate, rows = ValidationGate(run, pool), list(pool)
 
-    tuned = supervised(run) if run.annotated else _borrowed(guests, pool)
-    teacher = Blend(tuned, experts_of(run.annotated), run.settings.auto.expert_share, guests=guests)
-    teacher = _tested(teacher, guard)
-    labelled = _label(run, teacher, {row: pool[row] for row in rows[::2]})
+    def label(teacher: EnsembleTeacher, half: Sequence[Row]) -> list[Sample]:
+        return run.label([(row, teacher) for row in half], places=pool, grid=grid)
+
+    tuned = fit_supervised(run) if run.annotated else _borrowed(imported, pool)
+    experts = kind.fit_experts(run, features, run.annotated)
+    teacher = _with_best_share(
+        kind(tuned, experts, AutoSettings.of(run.settings).expert_share, imported=imported), gate
+    )
+    labelled = label(teacher, rows[::2])
     student = _learn(run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
-    hurt = guard.prefers(tuned, student)
-    run.findings["auto"] = {
+    hurt = gate.prefers(tuned, student)
+    findings = {
         "expert_share": teacher.expert_share,
-        "supervised": guard.score(tuned),
-        "student": guard.score(student) if pool else None,
+        "supervised": gate.score(tuned),
+        "student": gate.score(student) if pool else None,
         "unannotated_used": bool(pool) and not hurt,
-        "shared_experts": sum(swarm.header.experts for swarm in run.swarms),
+        "shared_experts": _shared_experts(run),
     }
     best = tuned if hurt else student
-    run.validated = delivered(run, replace(teacher, tuned=best))
-    teacher = replace(teacher, tuned=best, experts=experts_of(everyone))
-    labelled = [] if hurt else labelled + _label(run, teacher, {row: pool[row] for row in rows[1::2]})
+    validated = replace(teacher, tuned=best).final_model(run)
+    teacher = replace(teacher, tuned=best, experts=kind.fit_experts(run, features, everyone))
+    labelled = [] if hurt else labelled + label(teacher, rows[1::2])
     final = _learn(run, "Final model", everyone, labelled, best, validation=(), averaged=True)
-    return delivered(run, replace(teacher, tuned=final), like=run.validated)
+    trainings = [
+        own for own in dict.fromkeys([tuned, student, final]) if own.name
+    ]  # A borrowed one has none.
+    model = replace(teacher, tuned=final).final_model(run, like=validated)
+    return Outcome(model, trainings, labelled, validated, {"auto": findings})
 
 
-def _borrowed(guests: Sequence[Guest], pool: Pool) -> Fitted:
+def _shared_experts(run: Run) -> int:
+    return sum(swarm.header.experts for swarm in run.swarms)
+
+
+def _borrowed(imported: Sequence[ImportedExperts], pool: Pool) -> TrainedModel:
     """What a study with no annotations of its own starts from."""
     if not pool:
         raise InputError("The swarms teach through unannotated slides, but no tissue was found on any.")
-    return guests[0].generalist
+    return imported[0].generalist
 
 
-def _tested(teacher: Blend, guard: Guard) -> Blend:
+def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> EnsembleTeacher:
     """Halve the experts' share, and then drop it, while that is clearly better on the validation cases."""
     for share in (teacher.expert_share / 2, 0):
         rival = replace(teacher, expert_share=share)
-        if not guard.prefers(replace(rival, soft=False), replace(teacher, soft=False), restyled=False):
+        if not gate.prefers(replace(rival, soft=False), replace(teacher, soft=False), restyled=False):
             break
         teacher = rival
     return teacher
 
 
-def _label(run: Run, teacher: Blend, pool: Pool) -> list[Sample]:
-    return run.label([(row, teacher) for row in pool], places=pool, grid=teacher_grid(run))
-
-
 def _pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
     """The study's own annotations get the share that they would have if all hospitals pooled their cases."""
-    share, own = run.settings.auto.pseudo_share, len(by_case(annotated))
-    shared = sum(swarm.header.experts for swarm in run.swarms)
+    share, own = AutoSettings.of(run.settings).pseudo_share, len(by_case(annotated))
+    shared = _shared_experts(run)
     return 1 - (1 - share) * own / (own + shared) if shared else share
 
 
 def _learn(
-    run: Run, name: str, annotated: Sequence[Sample], labelled: list[Sample], start: Fitted, **options: Any
-) -> Fitted:
-    settings, training = run.settings.auto, run.plan.training
+    run: Run,
+    name: str,
+    annotated: Sequence[Sample],
+    labelled: list[Sample],
+    start: TrainedModel,
+    **options: Any,
+) -> TrainedModel:
+    settings, training = AutoSettings.of(run.settings), run.plan.training
     changes = run.steps(run.plan.capped(settings.step_share))
     if labelled:  # The teacher's labels favour the scarce classes already.
         changes["class_weighting"] = training.class_weighting / 2
-    run.pseudo_labels = labelled
-    card = start.card()
+    config = start.config()
     if not annotated:  # A borrowed network is run as this study would run its own.
-        card = run.card.model_copy(update={key: getattr(card, key) for key in NETWORK_FIELDS})
-    options |= {"start": start, "card": card, "pseudo_share": _pseudo_share(run, annotated)}
+        config = run.config.model_copy(update={key: getattr(config, key) for key in NETWORK_FIELDS})
+    options |= {"start": start, "config": config, "pseudo_share": _pseudo_share(run, annotated)}
     return run.fit(name, [*annotated, *labelled], changes, **options)
+
+
+def _work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
+    encoded = AutoSettings.of(settings).windows * plan.speed * AUTO_WINDOW**2
+    return Work(
+        trainings=1 + 2 * plan.capped(AutoSettings.of(settings).step_share), models=3, encoded_pixels=encoded
+    )
+
+
+def _check(settings: Settings) -> None:
+    if settings.network.is_yolo:
+        raise ValueError("auto needs the light detector; with YOLOv8, choose the method pseudo-label")
+
+
+AUTO = Method(
+    auto,
+    list(TEACHERS),
+    _work,
+    [AutoSettings],
+    {
+        ("detect", "default"): {
+            "auto": {"windows": 240, "expert_share": 0.6, "step_share": 1.0, "pseudo_share": 0.5}
+        }
+    },
+    _check,
+    needs_frozen_encoder=True,
+    takes_swarms=True,
+    makes_pseudo_labels=True,
+    learns_from_validation=True,
+)

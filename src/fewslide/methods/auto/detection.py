@@ -1,0 +1,86 @@
+"""`auto`'s teacher for detection: the network finds objects, and the experts have a say in their classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fewslide.methods.auto.experts import Experts, fit_experts
+from fewslide.methods.auto.teacher import EnsembleTeacher
+from fewslide.models.bundle import Model, ModelConfig, OpinionSpec
+from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.models.networks import Network
+from fewslide.runs.fitting import TrainedModel
+from fewslide.runs.run import Run
+from fewslide.tasks.detection.light_detector import LightDetector, box_rows
+from fewslide.tasks.detection.second_opinion import WithSecondOpinion
+from fewslide.tasks.samples import Sample, Tile
+
+LOGIT_SCALE = 5.0
+"""From a ridge's class shares to logits that are about as objectness as a detector's."""
+
+
+class DetectionTeacher(EnsembleTeacher):
+    @staticmethod
+    def fit_experts(run: Run, features: Frozen[PatchFeatures], samples: Sequence[Sample]) -> Experts | None:
+        return fit_experts(run, features, samples, _objects, ridge=3.0)
+
+    @staticmethod
+    def window_overlap(config: ModelConfig) -> int:
+        return config.overlap
+
+    def load(self) -> Model:
+        model = self._with_second_opinion(self.tuned.load()) if self.expert_share else self.tuned.load()
+        return Model(model.config, SoftLabelDetector(model)) if self.soft else model
+
+    def final_model(self, run: Run, like: TrainedModel | None = None) -> TrainedModel:
+        """A light detector does not learn what the experts know of rare classes, so it keeps them."""
+        if not self.expert_share:
+            return self.tuned
+
+        def compute(folder: Path) -> None:
+            model = replace(self, soft=False).load()
+            if like:
+                model.config = model.config.model_copy(update={"confidence": like.config().confidence})
+            run.calibrate(model, () if like else run.validation).save(folder)
+
+        inputs = {
+            "teacher": self.key,
+            "like": like and like.key,
+            "validation": [s.key for s in run.validation],
+        }
+        return TrainedModel(run.stages.run("model", inputs, compute, version=2))
+
+    def _with_second_opinion(self, tuned: Model) -> Model:
+        """Objects gain nothing from weighting the experts by similarity, and their mean is a linear map."""
+        assert isinstance(tuned.network, LightDetector) and self.experts
+        spec = OpinionSpec(encoder=self.experts.encoder, share=self.expert_share, **self.experts.sizes())
+        network = WithSecondOpinion(tuned.network, self.experts.features(), spec)
+        weight, bias = self.experts.load().mean_map()
+        network.probe.load_state_dict({"weight": LOGIT_SCALE * weight, "bias": LOGIT_SCALE * bias})
+        return Model(tuned.config.model_copy(update={"second_opinion": spec}), network)
+
+
+def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    if not len(tile.boxes):
+        return torch.zeros(0, network.width), torch.zeros(0, classes)
+    vectors = network.at(image, torch.from_numpy(tile.boxes.xyxy).float())
+    return vectors, functional.one_hot(torch.from_numpy(tile.boxes.classes), classes).float()
+
+
+class SoftLabelDetector(Network):
+    """A box counts for nothing at half the operating threshold, and like an annotation at twice it."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        assert isinstance(model.network, LightDetector | WithSecondOpinion)
+        self.detector, self._threshold = model.network, model.config.confidence
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return [
+            box_rows(boxes, ((objectness / self._threshold - 0.5) / 1.5).clamp(0, 1), shares, confidence)
+            for boxes, objectness, shares in self.detector.objects(images, self._threshold / 2)
+        ]

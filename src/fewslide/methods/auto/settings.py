@@ -1,0 +1,19 @@
+"""The settings of `auto`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fewslide.study.fields import Count, NamedSection, Positive, Share
+
+AUTO_WINDOW = 448
+"""The side of the windows that `auto.windows` counts."""
+
+
+class AutoSettings(NamedSection):
+    KEY = "auto"
+
+    windows: Count = 400
+    expert_share: Share = 0.7
+    step_share: Positive = 2.5
+    pseudo_share: Annotated[float, Field(gt=0, lt=1)] = 0.6

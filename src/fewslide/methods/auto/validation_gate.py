@@ -1,0 +1,85 @@
+"""Scores on the validation cases, as they are and in the colours of the other sites.
+
+Validation at the annotated hospital alone cannot see what a model has gained at the others.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from fewslide.files import digest, read_json, write_json
+from fewslide.methods.auto.pool import Pool
+from fewslide.runs.run import Run, Teacher
+from fewslide.training.colour import density_moments, mixed_densities, moment_match
+from fewslide.training.steps import score_tiles
+from fewslide.training.tiles import TileSet
+
+PIXELS = 40 * 192**2
+LOOKS = 2
+"""The sites whose colours are furthest from the validation cases'."""
+WINDOWS_OF_SITE = 6
+MARGIN = 0.05
+"""Two validation cases have ranked models wrongly by 0.03, in favour of one that knew only their site."""
+
+
+@dataclass(frozen=True)
+class ValidationGate:
+    run: Run
+    pool: Pool
+
+    def score(self, teacher: Teacher, restyled: bool = True) -> float | None:
+        """Half on the cases as they are, and half restyled. None where they hold nothing to score."""
+        run = self.run
+
+        def compute(folder: Path) -> None:
+            scored = partial(
+                score_tiles, teacher.load(), self._tiles, run.device, run.plan.training.batch or 1
+            )
+            own = scored()
+            if own is not None and restyled and self._looks:
+                own = (own + fmean(scored(look) or 0 for look in self._looks)) / 2
+            write_json(folder / "score.json", own)
+
+        pool = [[row.slide.key, row.site, row.case, places] for row, places in self.pool.items()]
+        inputs = {"model": teacher.key, "validation": [sample.key for sample in run.validation]}
+        stage = run.stages.run("check", inputs | {"looks": restyled and digest(pool)}, compute, version=2)
+        return read_json(stage.folder / "score.json")
+
+    def prefers(self, rival: Teacher, favourite: Teacher, restyled: bool = True) -> bool:
+        """Whether the rival is clearly the better."""
+        first, second = self.score(rival, restyled), self.score(favourite, restyled)
+        return first is not None and second is not None and first > second + MARGIN
+
+    @cached_property
+    def _tiles(self) -> TileSet:
+        run, training = self.run, self.run.plan.training
+        tiles = TileSet.of(run.validation, run.task, run.settings.mpp, len(run.settings.classes), training)
+        return tiles.varied(max(PIXELS // tiles.side**2, 16))
+
+    @cached_property
+    def _looks(self) -> Sequence[Callable[[torch.Tensor], torch.Tensor]]:
+        """Where the table names one site only, each case stands for a site."""
+        by_site = len({row.site for row in self.run.study.rows if row.split == "train"}) > 1
+        groups: dict[str, list[Callable[[], np.ndarray]]] = {}
+        for row, places in self.pool.items():
+            read = partial(row.slide.at(self.run.settings.mpp).read_cached, places[0])
+            groups.setdefault(row.site if by_site else row.case, []).append(read)
+        own = _moments(self._tiles.tile(index).image for index in range(len(self._tiles)))
+        others = [_moments(read() for read in group[:WINDOWS_OF_SITE]) for group in groups.values()]
+        mixes = sorted((moment_match(own, other) for other in others), key=lambda m: -_moved(m, own))
+        return [partial(mixed_densities, mix=torch.tensor(mix[None]).float()) for mix in mixes[:LOOKS]]
+
+
+def _moments(pictures: Iterable[np.ndarray]) -> np.ndarray:
+    return density_moments(np.concatenate([picture[::4, ::4].reshape(-1, 3) for picture in pictures]))
+
+
+def _moved(mix: np.ndarray, moments: np.ndarray) -> float:
+    """The mean squared change of optical density."""
+    change = mix - np.eye(3)
+    return float(np.trace(change.T @ moments @ change))

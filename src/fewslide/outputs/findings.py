@@ -1,0 +1,46 @@
+"""What the commands that show evidence leave behind: NAME.html, NAME.json, and a folder NAME of figures."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fewslide.files import OutputFolder, write_csv, write_json
+from fewslide.report.html import Page
+from fewslide.version import VERSION
+
+
+@dataclass(frozen=True)
+class Findings:
+    headline: str
+    report: Path
+    results: dict[str, Any]
+    """The contents of the JSON file beside the report."""
+
+    def __str__(self) -> str:
+        return f"{self.headline}\nReport: {self.report}"
+
+
+def reserve(folder: OutputFolder, name: str) -> None:
+    """Refuse now, not after the work, if a file that is not ours stands in the way."""
+    folder.require_free([f"{name}.html", f"{name}.json", *folder.memory.get(name, [])])
+
+
+def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page) -> Findings:
+    """The page goes first and comes last, so that it never stands beside the figures of other results."""
+    results = results | {"fewslide": VERSION}
+    figures = {f"{name}/{stem}.svg": svg for stem, svg in page.figures.items()}
+    tables = {f"{name}/{stem}.csv": rows for stem, rows in page.tables.items() if rows}
+    folder.require_free([*figures, *tables])
+    folder.remove([f"{name}.html", *folder.memory.get(name, [])])
+    folder.remember(name, value=[*figures, *tables])
+    for file, svg in figures.items():
+        with folder.writing(file) as path:
+            path.write_bytes(svg)
+    for file, rows in tables.items():
+        with folder.writing(file) as path:
+            write_csv(path, rows)
+    with folder.writing(f"{name}.json") as path:
+        write_json(path, results)
+    with folder.writing(f"{name}.html") as path:
+        path.write_text(page.html, encoding="utf-8")
+    return Findings(page.headline, folder.path / f"{name}.html", results)

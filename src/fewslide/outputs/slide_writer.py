@@ -1,0 +1,60 @@
+"""The part of `predict` that a worker can do alone: one slide's files, written into a scratch folder."""
+
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from fewslide.annotations.geojson_writer import write_geojson
+from fewslide.errors import InputError, explaining_lack_of_memory
+from fewslide.inference.loading import load_model
+from fewslide.inference.predictor import Predictor
+from fewslide.inference.unreadable import Unreadable
+from fewslide.models.device import Device
+from fewslide.progress import say
+from fewslide.report.pictures import OVERLAY_SIDE, overlay
+from fewslide.slides.damage import SalvagedSlide
+from fewslide.study.sorting import GEOJSON, OVERLAY
+
+
+@dataclass(frozen=True)
+class SlideWriter:
+    model: Path
+    device: str
+    confidence: float | None
+    folder: Path
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(load_model(self.model), Device.choose(self.device))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the model for itself."""
+        return SlideWriter, astuple(self)
+
+    def __call__(self, named: tuple[str, SalvagedSlide]) -> list[dict[str, Any]] | InputError:
+        """The slide's rows of the summary, or why it failed, which must not stop the other slides."""
+        try:
+            with explaining_lack_of_memory():
+                return self._write(*named)
+        except InputError as error:
+            return InputError(str(error))  # Without the traceback, which holds on to the slide's pixels.
+
+    def _write(self, stem: str, slide: SalvagedSlide) -> list[dict[str, Any]]:
+        config, task = self.predictor.config, self.predictor.task
+        view, tissue = slide.at(config.mpp), task.stitching.tissue(slide, config)
+        if not tissue.pixels.any():
+            say(f"Note: no tissue was found on {slide.path.name}.")
+        predicted = self.predictor.predict(slide, tissue, self.confidence)
+        unreadable = Unreadable(slide.losses.parts)
+        predicted = unreadable.taken_from(predicted)
+        whole = overlay(slide, predicted, config)
+        unreadable.black_out(whole, slide.overview(config.mpp, OVERLAY_SIDE).scale)
+        whole.save(self.folder / (stem + OVERLAY), "JPEG", quality=90)
+        marked = replace(predicted, area=unreadable.marked_in(predicted.area))
+        task.outputs.write_files(marked, view, config, self.folder / stem)
+        features = chain(task.outputs.features(predicted, view, config), unreadable.features())
+        write_geojson(self.folder / (stem + GEOJSON), features)
+        lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
+        return [row | lost for row in task.outputs.summary_rows(predicted, view, config)]

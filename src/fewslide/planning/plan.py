@@ -1,0 +1,88 @@
+"""The plan: what the settings leave open, decided once from the labels and the device."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from fewslide.cohort.cohort import Cohort, amounts, by_case
+from fewslide.errors import InputError
+from fewslide.models.device import Device
+from fewslide.models.swarm_file import SwarmFile
+from fewslide.study.settings import Prediction, Settings, Training
+from fewslide.study.validation import choose_validation
+from fewslide.tasks import TASKS
+
+CPU_BATCH = 8
+CPU_MAX_BATCH_PIXELS = 8 * 256**2
+CPU_MAX_STEPS = 1200
+GPU_FACTOR = {"cpu": 1, "mps": 2, "cuda": 4}
+"""Batches and steps both grow by this factor where there is the speed for it."""
+
+
+class Plan(BaseModel):
+    training: Training
+    prediction: Prediction
+    max_stride: int
+    validation_cases: list[str]
+    class_totals: list[float]
+    """The amount of each class in the training cases."""
+    speed: int = 1
+    """The device's factor when the plan was made."""
+
+    def capped(self, share: float) -> float:
+        """`share` of the steps, or less where that would be longer than the longest plan."""
+        return min(share, max(CPU_MAX_STEPS * self.speed / (self.training.steps or 1), 1))
+
+
+def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequence[SwarmFile] = ()) -> Plan:
+    if swarms and not cohort.unannotated:
+        raise InputError("The swarms teach through unannotated slides. Add train rows without annotations.")
+    if not cohort.annotated and not swarms:
+        raise InputError(
+            "No training slide is annotated. Fill in the annotations column for some train rows; "
+            "`fewslide suggest` chooses them. The method auto can also learn from other hospitals' swarms."
+        )
+    task, training = TASKS[settings.task], settings.training
+    in_case = {case: amounts(samples, settings) for case, samples in by_case(cohort.annotated).items()}
+    if in_case:
+        task.labels.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
+    held_out = choose_validation(
+        {c: a[:-1] for c, a in in_case.items()},
+        settings.validation_share,
+        settings.seed,
+        cohort.unfit_to_score(),
+    )
+    kept = [amount for case, amount in in_case.items() if case not in held_out]
+    *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()
+    pixels += sum(swarm.header.annotated_mm2 for swarm in swarms) * (1000 / settings.mpp) ** 2
+
+    sizes, factor = task.training.sizes(cohort.annotated, settings.mpp), GPU_FACTOR[device.name]
+    tile = training.tile or sizes.tile
+    batch = training.batch or max(min(CPU_BATCH, CPU_MAX_BATCH_PIXELS // tile**2), 2) * factor
+    steps = training.steps
+    if steps is None and training.sampling == "random":
+        passes = math.ceil(training.epochs * pixels * factor / (batch * tile**2))
+        steps = min(max(passes, sizes.min_steps), CPU_MAX_STEPS) * factor
+    overlap = sizes.overlap if settings.prediction.overlap is None else settings.prediction.overlap
+    window = settings.prediction.window or max(sizes.window, 3 * overlap)
+    scales = settings.prediction.scales if sizes.is_multiscale else [1.0]
+    if 2 * overlap > window:
+        raise InputError(
+            f"prediction.window ({window}) must be at least twice prediction.overlap ({overlap})."
+        )
+    if training.tile_overlap >= tile:
+        raise InputError(
+            f"training.tile_overlap ({training.tile_overlap}) must be below training.tile ({tile})."
+        )
+    return Plan(
+        training=training.model_copy(update={"tile": tile, "batch": batch, "steps": steps}),
+        prediction=settings.prediction.model_copy(
+            update={"window": window, "overlap": overlap, "scales": scales}
+        ),
+        max_stride=sizes.max_stride,
+        validation_cases=held_out,
+        class_totals=totals,
+        speed=factor,
+    )

@@ -1,0 +1,39 @@
+"""check.html: a study's problems, counts and annotations, in one file that opens offline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fewslide.annotations.labels import Labels
+from fewslide.report.html import counted, filled, jpeg
+from fewslide.slides.rasters import UNLABELLED, Area
+from fewslide.slides.slide import Slide
+from fewslide.slides.thumbnails import thumbnail
+from fewslide.study.settings import Settings
+from fewslide.tasks import TASKS
+from fewslide.tasks.drawing import draw_outline
+
+LARGEST_SIDE = 512
+TOTAL_PIXELS = 24_000_000
+"""Of all thumbnails together, which keeps the page under 20 MB."""
+TISSUE_COLOUR = (40, 40, 40)
+
+
+def thumbnail_side(count: int) -> int:
+    return min(int((TOTAL_PIXELS / max(count, 1)) ** 0.5), LARGEST_SIDE)
+
+
+def annotated_thumbnail(
+    slide: Slide, side: int, tissue: Area, labels: Labels | None, settings: Settings
+) -> str:
+    """Return the slide with its tissue outlined and its labels drawn, as a data URL."""
+    task, small = TASKS[settings.task], thumbnail(slide, side)
+    draw_outline(small.picture, tissue.read(small.scale, small.window) != UNLABELLED, TISSUE_COLOUR)
+    if labels:
+        task.pictures.draw_annotations(small.picture, small.scale, labels, task.colours(settings))
+    return jpeg(small.picture, 70)
+
+
+def render_checkup(contents: Mapping[str, Any]) -> str:
+    problems = len(contents["problems"])
+    headline = f"{counted(problems, 'problem')} to mend." if problems else "The study is ready to train."
+    return filled("check.html", headline=headline, **contents)

@@ -1,0 +1,1 @@
+"""The cache of finished work, and spreading work over a cluster."""

@@ -1,0 +1,43 @@
+"""Object detection: a box and a class for each object."""
+
+from fewslide.tasks.base import Task, Words
+from fewslide.tasks.detection import (
+    calibration,
+    explanations,
+    labels,
+    networks,
+    outputs,
+    pictures,
+    scores,
+    settings,
+    stitching,
+    training,
+)
+
+WORDS = Words(
+    score="ap50",
+    score_name="AP50",
+    mean_name="mAP50",
+    overlap_name="F1",
+    scores_note="AP50 is over whole slides. Recall and precision are at the model's threshold.",
+    confusion_unit="Objects",
+    crops="objects",
+    labelled="detected",
+    known_area="Fully annotated",
+    known_area_legend="A blue line goes round the area that counts as fully annotated: what has no box there "
+    "is taught and scored as background, and the rest is not used.",
+)
+DETECTION = Task(
+    "detect",
+    WORDS,
+    settings,
+    labels,
+    networks,
+    training,
+    stitching,
+    calibration,
+    scores,
+    outputs,
+    pictures,
+    explanations,
+)

@@ -1,0 +1,123 @@
+"""Boxes from an annotation file, and the area in which an unboxed place counts as negative."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+
+from fewslide.annotations.completeness import complete_for_objects
+from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.labels import Boxes, Labels
+from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
+from fewslide.annotations.shapes import parts_of, polygons_of
+from fewslide.annotations.sorting import Annotation, sort_shapes
+from fewslide.errors import InputError
+from fewslide.slides.grid import Window
+from fewslide.slides.rasters import UNLABELLED, Area, Without
+from fewslide.slides.slide import Slide, View
+from fewslide.study.settings import Settings
+from fewslide.study.table import Row
+from fewslide.tasks.detection.matching import first_choices, objects_of
+from fewslide.tasks.samples import note_skipped
+from fewslide.tasks.windows import pixel_at_centres, value_shares
+
+SPECK_SHARE = 0.05
+"""QuPath's brush and wand leave crumbs of an outline, which are not objects."""
+CERTAIN = 1 / 3
+"""A soft box's score at the teacher's operating threshold."""
+
+
+def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None:
+    assert row.annotations
+    if row.annotations.suffix.lower() in MASK_SUFFIXES:
+        raise InputError(
+            'it is a mask, but detection needs boxes, outlines or points. Is the task "segment"?'
+        )
+    slide, conventions = row.slide, settings.conventions(settings.classes)
+    drawing = read_drawing(row.annotations, slide, conventions)
+    annotation = sort_shapes(drawing, slide, conventions, row.corrected)
+    boxes = _boxes(annotation, slide, settings)
+    complete = complete_for_objects(
+        boxes.xyxy, annotation.regions, slide, annotation.complete, settings.complete
+    )
+    note_skipped(row, annotation.skipped, notes)
+    notes += [f"{row.name}: {doubt}" for doubt in drawing.doubts]
+    complete.explain(row.name, notes)
+    if not (complete or len(boxes)):
+        return None
+    unfilled = annotation.open_outlines
+    painted = np.concatenate([unfilled, shapely.box(*boxes.xyxy.T)])
+    area = complete.beneath(painted, [UNLABELLED] * len(unfilled) + [0] * len(boxes), 0)
+    if len(ignored := _ignored(annotation, slide, settings)):
+        area = Without(area, ShapeRaster(ignored, [0] * len(ignored)))
+        hidden = shapely.STRtree(shapely.points(boxes.centres)).query(ignored, "contains")[1]
+        boxes = boxes[np.setdiff1d(np.arange(len(boxes)), hidden)]
+    return Labels(area, boxes)
+
+
+def _ignored(annotation: Annotation, slide: Slide, settings: Settings) -> np.ndarray:
+    """The polygons to ignore. A point to ignore is as large as any other."""
+    parts = parts_of(annotation.geometries[annotation.values == UNLABELLED])[0]
+    points = shapely.get_dimensions(parts) == 0
+    parts[points] = shapely.buffer(
+        parts[points], (settings.point_size_um or 0) / slide.mpp / 2, cap_style="square"
+    )
+    return polygons_of(parts)
+
+
+def _boxes(annotation: Annotation, slide: Slide, settings: Settings) -> Boxes:
+    """An outline gives its box, and a point a box of the stated size. Each part of a shape is one object."""
+    objects = annotation.values != UNLABELLED
+    geometries = np.where(
+        annotation.one_object, shapely.convex_hull(annotation.geometries), annotation.geometries
+    )
+    parts, owners = parts_of(geometries[objects])
+    xyxy, dimensions = shapely.bounds(parts).reshape(-1, 4), shapely.get_dimensions(parts)
+    if (dimensions == 0).any():
+        if settings.point_size_um is None:
+            raise InputError(
+                "it marks objects with points. Set point_size_um to the width of a box round one."
+            )
+        xyxy[dimensions == 0] += np.array([-0.5, -0.5, 0.5, 0.5]) * settings.point_size_um / slide.mpp
+    boxes = Boxes(xyxy, annotation.values[objects][owners], np.ones(len(xyxy))).clipped((0, 0, *slide.size))
+    usable = (dimensions != 1) & (boxes.sizes > 0).all(axis=1)
+    annotation.skipped["are lines or have no area"] = int((~usable).sum())
+    areas, largest = boxes.sizes.prod(axis=1), np.zeros(objects.sum())
+    np.maximum.at(largest, owners, areas)
+    specks = usable & (dimensions == 2) & (areas < SPECK_SHARE * largest[owners])
+    annotation.skipped["are specks beside a larger part of one outline"] = int(specks.sum())
+    kept = usable & ~specks
+    # An outline and its own bounding box are one object too, so the boxes are compared.
+    kept[kept] = annotation.without_copies(shapely.box(*xyxy[kept].T), boxes.classes[kept], settings.classes)
+    return boxes[kept]
+
+
+def check_classes(amounts: np.ndarray, settings: Settings) -> None:
+    if not amounts.any():
+        raise InputError("The annotated training slides hold no objects, so there is nothing to learn.")
+
+
+def class_counts(labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
+    counts = np.zeros((len(windows), classes + 1))
+    counts[:, -1] = value_shares(labels.area, view, windows, 1)[:, 0]
+    frames = shapely.box(*np.array([window.level0(view.scale) for window in windows]).T)
+    window, box = shapely.STRtree(shapely.points(labels.boxes.centres)).query(frames)
+    np.add.at(counts, (window, labels.boxes.classes[box]), labels.boxes.scores[box])
+    return counts
+
+
+def in_units(amount: float, window_mm2: float) -> tuple[str, float]:
+    return "objects", int(amount)
+
+
+def classes_on_glass(settings: Settings) -> list[int]:
+    return []
+
+
+def marks_on_tissue(labels: Labels, tissue: Area, settings: Settings) -> np.ndarray:
+    return pixel_at_centres(tissue.pixels, labels.boxes.centres / tissue.scale)
+
+
+def hardened(soft: Labels) -> Labels:
+    chosen, owners = first_choices(soft.boxes), objects_of(soft.boxes)[1]
+    return Labels(soft.area, chosen[np.bincount(owners, soft.boxes.scores, len(chosen)) >= CERTAIN])

@@ -1,0 +1,52 @@
+"""What `predict` writes for a detector: boxes, counts, and a gallery of the rare finds."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from fewslide.annotations.geojson_writer import predicted_features
+from fewslide.annotations.labels import Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.slides.slide import View
+from fewslide.slides.tissue import find_sections, find_tissue
+from fewslide.study.sorting import GALLERY
+from fewslide.tasks.detection.matching import first_choices
+from fewslide.tasks.detection.pictures import gallery
+from fewslide.tasks.windows import pixel_at_centres
+
+
+def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
+    boxes, kind = predicted.boxes, "annotation" if editable else "detection"
+    measurements = [{"confidence": round(float(score), 4)} for score in boxes.scores]
+    outlines = shapely.box(*boxes.xyxy.T)
+    return predicted_features(outlines, boxes.classes, config.classes, config.colours, kind, measurements)
+
+
+def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:
+    """A row for each section that holds objects. There is no total: serial sections repeat objects."""
+    tissue = find_tissue(view.slide, True)
+    sections = find_sections(tissue)
+    boxes = first_choices(predicted.boxes)
+    centres = boxes.centres
+    section_of = pixel_at_centres(sections, centres / tissue.scale)
+    rows = []
+    for number, section in enumerate(np.unique(section_of) if len(centres) else [1], 1):
+        inside = section_of == section
+        counts = np.bincount(boxes.classes[inside], minlength=len(config.classes)).tolist()
+        total = sum(counts)
+        x, y = centres[inside].mean(axis=0).round().astype(int).tolist() if total else (None, None)
+        row: dict[str, Any] = {"section": number, "centre x": x, "centre y": y, "objects": total}
+        for name, count in zip(config.classes, counts, strict=True):
+            row |= {f"{name} count": count, f"{name} share": round(count / total, 4) if total else None}
+        named = [(n, c) for n, c in zip(config.classes, counts, strict=True) if n in config.rare_classes or c]
+        row["in words"] = "; ".join(f"{count} of {total} objects: {name}" for name, count in named)
+        rows.append(row)
+    return rows
+
+
+def write_files(predicted: Labels, view: View, config: ModelConfig, stem: Path) -> None:
+    if sheet := gallery(view.slide, predicted, config):
+        sheet.save(stem.with_name(stem.name + GALLERY), "JPEG", quality=90)

@@ -1,0 +1,84 @@
+"""Boxes drawn over slides, and crops of single objects."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw
+
+from fewslide.annotations.labels import Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.models.colours import Colour
+from fewslide.slides.grid import Window
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.slides.slide import Slide, View
+from fewslide.tasks.detection.matching import first_choices
+from fewslide.tasks.drawing import FONT, LINE_HEIGHT, draw_outline
+from fewslide.tasks.windows import centred
+
+GALLERY_LIMIT = 120
+GALLERY_CROP = 160
+MIN_CROP_SIDE = 48
+COMPLETE_COLOUR = (0, 160, 255)
+
+
+def painted(
+    picture: np.ndarray, scale: float, window: Window, labels: Labels, colours: Sequence[Colour]
+) -> np.ndarray:
+    picture, boxes = picture.copy(), first_choices(labels.boxes)
+    corners = (boxes.xyxy / scale - [window.x, window.y] * 2).round().astype(int)
+    for (left, top, right, bottom), index in zip(corners.tolist(), boxes.classes, strict=True):
+        cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 2 if right - left < 40 else 3)
+    return picture
+
+
+def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]) -> None:
+    complete = labels.area.read(scale, Window(0, 0, picture.shape[1], picture.shape[0])) != UNLABELLED
+    draw_outline(picture, complete, COMPLETE_COLOUR)
+    corners = (labels.boxes.xyxy / scale).round().astype(int).tolist()
+    for (left, top, right, bottom), index in zip(corners, labels.boxes.classes, strict=True):
+        cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 1 + (max(picture.shape) > 256))
+
+
+def crop_classes(labels: Labels, view: View, classes: int, zoom_out: float) -> np.ndarray:
+    return first_choices(labels.boxes).classes
+
+
+def crops(labels: Labels, view: View, chosen: Sequence[int], zoom_out: float) -> list[tuple[Window, Labels]]:
+    boxes, found = first_choices(labels.boxes), []
+    for index in chosen:
+        box = boxes[np.array([index])]
+        side = round(zoom_out * max(1.3 * box.sizes.max() / view.scale, MIN_CROP_SIDE))
+        found.append((centred((box.xyxy[0] / view.scale).tolist(), side, view), Labels(labels.area, box)))
+    return found
+
+
+def gallery(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image | None:
+    """Crops of the finds of rare classes, the most confident first. None if there is no such find."""
+    boxes = first_choices(labels.boxes)
+    boxes = boxes[np.isin(boxes.classes, [config.classes.index(name) for name in config.rare_classes])]
+    if not len(boxes):
+        return None
+    shown = min(len(boxes), GALLERY_LIMIT)
+    columns, width, height = min(max(shown, 3), 8), GALLERY_CROP + 6, GALLERY_CROP + 2 * LINE_HEIGHT
+    sheet = Image.new("RGB", (columns * width, math.ceil(shown / columns) * height + LINE_HEIGHT), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((3, 3), f"{shown} of {len(boxes)} rare finds, with confidence and x, y", "black", FONT)
+    for index in range(shown):
+        box = boxes[np.array([index])]
+        view = slide.at(slide.mpp * 1.6 * float(box.sizes.max()) / GALLERY_CROP)
+        left, top = (box.centres[0] / view.scale - GALLERY_CROP / 2).round().astype(int).tolist()
+        window = Window(left, top, GALLERY_CROP, GALLERY_CROP)
+        x, y = 3 + index % columns * width, LINE_HEIGHT + index // columns * height
+        sheet.paste(
+            Image.fromarray(
+                painted(view.read(window), view.scale, window, Labels(labels.area, box), config.colours)
+            ),
+            (x, y),
+        )
+        caption = "{}\n{:.2f} at {:.0f}, {:.0f}".format(
+            config.classes[box.classes[0]], box.scores[0], *box.centres[0]
+        )
+        draw.multiline_text((x, y + GALLERY_CROP + 2), caption, "black", FONT)
+    return sheet

@@ -1,0 +1,73 @@
+"""A detector whose finds are looked at again, through a frozen encoder."""
+
+import torch
+from torch import Tensor, nn
+
+from fewslide.models.bundle import OpinionSpec
+from fewslide.models.features import PatchFeatures
+from fewslide.models.networks import Network
+from fewslide.tasks.detection.light_detector import RUNNERS_UP_BELOW, LightDetector, Objects, box_rows
+
+SIZE_PRIOR = 200
+"""A class with this many annotated objects gets half of the correction to its size."""
+MAX_SPREAD = 0.5
+"""A class whose log sizes vary more than this has no size to move towards."""
+
+
+class WithSecondOpinion(Network):
+    """The detector finds the objects. A linear map of the encoder's vector at each has a say in its class."""
+
+    def __init__(self, detector: LightDetector, features: PatchFeatures, spec: OpinionSpec) -> None:
+        super().__init__()
+        self.detector, self.features, self._spec = detector, features, spec
+        self.probe = nn.Linear(features.width, len(spec.counts))
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.detector.backbone
+
+    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
+        found = zip(images, self.detector.objects(images, confidence), strict=True)
+        return [self._reviewed(image, *objects) for image, objects in found]
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return [box_rows(*objects, confidence) for objects in self.objects(images, confidence)]
+
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        boxes, objectness, probabilities = self.detector.dense(images)
+        probabilities = torch.stack(
+            [self._mixed(images[n], boxes[n], probabilities[n]) for n in range(len(images))]
+        )
+        return (
+            self._resized(boxes.flatten(0, 1), probabilities.argmax(2).flatten()).view(boxes.shape),
+            objectness,
+            probabilities,
+        )
+
+    def _reviewed(self, image: Tensor, boxes: Tensor, objectness: Tensor, probabilities: Tensor) -> Objects:
+        likely = (
+            objectness > RUNNERS_UP_BELOW
+        )  # The encoder is slow, so it sees only the tiles that hold these.
+        if likely.any():
+            probabilities = probabilities.index_put(
+                (likely,), self._mixed(image, boxes[likely], probabilities[likely])
+            )
+        return self._resized(boxes, probabilities.argmax(1)), objectness, probabilities
+
+    def _mixed(self, image: Tensor, boxes: Tensor, probabilities: Tensor) -> Tensor:
+        opinion = self.features.at(image.detach(), boxes.detach(), self.probe)
+        return probabilities.clamp(min=1e-20).log().lerp(opinion, self._spec.share).softmax(1)
+
+    def _resized(self, boxes: Tensor, classes: Tensor) -> Tensor:
+        """A detector draws a scarce class at the size of the common ones, such as a large cell's nucleus.
+
+        So a box moves towards its class's size, but only away from the common size, and by no more than the
+        two differ. A class of the common size is left alone.
+        """
+        counts, typical = boxes.new_tensor(self._spec.counts), boxes.new_tensor(self._spec.log_sizes)
+        uniform = (counts > 0) & (boxes.new_tensor(self._spec.log_spreads) <= MAX_SPREAD)
+        apart = ((typical - typical @ counts / counts.sum()) * uniform)[classes]
+        centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+        short = (typical[classes] - (2 * halves).log().mean(1)).clamp(apart.clamp(max=0), apart.clamp(min=0))
+        halves = halves * (short * SIZE_PRIOR / (SIZE_PRIOR + counts[classes])).exp()[:, None]
+        return torch.cat([centres - halves, centres + halves], 1)

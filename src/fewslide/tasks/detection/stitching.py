@@ -1,0 +1,65 @@
+"""Boxes of overlapping windows, joined so that each object is found once."""
+
+import numpy as np
+from torch import Tensor
+from torchvision.ops import nms
+
+from fewslide.annotations.labels import Boxes, Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.slides.grid import Window
+from fewslide.slides.rasters import UNLABELLED, Area, Mosaic, Raster
+from fewslide.slides.slide import Slide, View
+from fewslide.slides.tissue import find_tissue
+from fewslide.tasks.detection.matching import objects_of, suppress
+from fewslide.tasks.windows import pixel_at_centres
+
+
+def boxes_from(output: Tensor, iou: float) -> Boxes:
+    rows = output.float().cpu()
+    table = rows.double().numpy()
+    boxes = Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4])
+    first, owners = objects_of(boxes)
+    return boxes[np.isin(owners, nms(rows[first, :4], rows[first, 4], iou).numpy())]
+
+
+class BoxStitcher:
+    """A window keeps the boxes centred in its own part, which ends halfway into each overlap.
+
+    The overlap exceeds the largest object, so those boxes are never cut. Parts reach a little further,
+    since two windows may disagree on a centre; suppression over the slide then removes the twins.
+    """
+
+    def __init__(self, config: ModelConfig, slide: Slide, wanted: Raster) -> None:
+        self._config, self._slide, self._wanted = config, slide, wanted
+        self._found: list[Boxes] = []
+        self._first = slide.at(config.mpp * config.scales[0])
+        self._searched = Mosaic(self._first.size, self._first.scale)
+
+    def add(self, view: View, window: Window, output: Tensor) -> None:
+        boxes = boxes_from(output, self._config.nms_iou)
+        wanted = self._wanted.read(view.scale, window)
+        margin = round(0.4 * self._config.overlap)
+        more_right, more_below = window.right < view.size[0], window.bottom < view.size[1]
+        own = (
+            margin * bool(window.x),
+            margin * bool(window.y),
+            window.width - margin * more_right,
+            window.height - margin * more_below,
+        )
+        boxes = boxes[boxes.centred_in(own) & (pixel_at_centres(wanted, boxes.centres) != UNLABELLED)]
+        in_level0 = boxes.placed((boxes.xyxy + [window.x, window.y] * 2) * view.scale)
+        self._found.append(in_level0.clipped((0, 0, *self._slide.size)))
+        if view == self._first:
+            left, top, right, bottom = own
+            self._searched.put(window.x + left, window.y + top, wanted[top:bottom, left:right])
+
+    def finish(self) -> Labels:
+        return Labels(self._searched, suppress(Boxes.joined(self._found), self._config.nms_iou))
+
+
+def tissue(slide: Slide, config: ModelConfig) -> Area:
+    return find_tissue(slide, config.tissue)
+
+
+def stitcher(config: ModelConfig, slide: Slide, wanted: Raster) -> BoxStitcher:
+    return BoxStitcher(config, slide, wanted)

@@ -1,0 +1,112 @@
+"""The tiles, the targets and the loss that train the light detector."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
+
+from fewslide.errors import InputError
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.tasks.base import Sizes
+from fewslide.tasks.detection.light_detector import LightDetector
+from fewslide.tasks.detection.matching import objects_of
+from fewslide.tasks.samples import Sample, Tile, rare
+
+STRIDE = LightDetector.STRIDE
+SPREAD = 0.16
+"""The standard deviation of an object's peak, as a share of its size."""
+BOX_WEIGHT = 2.0
+LARGE_PX = 128
+"""Boxes start at 32 px, where IoU has almost no gradient towards one this large. Its log size has."""
+SECONDS_PER_MEGAPIXEL = 0.76
+LIKELY = 0.3
+"""Soft pseudo-labels count by their scores. A tile holds an object from this amount on."""
+
+
+def sizes(samples: Sequence[Sample], mpp: float) -> Sizes:
+    sides = np.concatenate([s.labels.boxes.sizes.max(axis=1) * s.row.slide.mpp / mpp for s in samples])
+    large, largest = np.percentile(sides, [98, 99.9])
+    if largest > 1024:
+        raise InputError(
+            f"The largest objects are {largest:.0f} px wide at {mpp:g} µm/px, above the limit of 1024. "
+            f"Set mpp to about {mpp * largest / 300:.2g}."
+        )
+    overlap = max(32 * math.ceil(1.3 * largest / 32), 64)
+    tile = max(32 * math.ceil(1.5 * large / 32), 128)
+    # An encoder's last stage takes half the time of a step, and small objects do not need its reach.
+    max_stride = 16 if large <= 128 else 32
+    return Sizes(
+        tile, max(1024, 3 * overlap), overlap, min_steps=600, max_stride=max_stride, is_multiscale=True
+    )
+
+
+def draw_weights(counts: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int) -> np.ndarray:
+    objects, labelled = counts[:, :-1], counts[:, -1]
+    # A teacher that finds nothing in a tile may simply have failed there.
+    empty = 0 if pseudo else labelled / 2
+    repeats = np.where(objects @ rare(totals) >= LIKELY, oversample, 1)
+    return np.where(objects.sum(axis=1) >= LIKELY, np.sqrt(labelled) * repeats, empty)
+
+
+def loss(output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
+    """Focal loss on a soft peak for each object; near the peak, its box and its class.
+
+    Unlabelled cells have no loss. Each object counts once for box and class, whatever its size. A box with
+    a score below 1, from a teacher, has a peak that high and counts that much.
+    """
+    centre, boxes, logits = output
+    targets = zip(*(_targets(tile, len(class_weights)) for tile in tiles), strict=True)
+    peak, peak_weight, share, true_boxes, classes = (
+        torch.from_numpy(np.stack(t)).to(centre.device) for t in targets
+    )
+    miss = functional.binary_cross_entropy_with_logits(centre, peak, reduction="none")
+    centre_loss = (miss * (centre.sigmoid() - peak).square() * peak_weight).sum()
+    near = share > 0
+    box_loss = _box_loss(boxes[near], true_boxes[near])
+    class_loss = functional.cross_entropy(logits[near], classes[near], class_weights, reduction="none")
+    object_loss = ((BOX_WEIGHT * box_loss + class_loss) * share[near]).sum()
+    return 4 * centre_loss / (peak * peak_weight).sum().clamp(min=8) + object_loss / share.sum().clamp(min=2)
+
+
+def _box_loss(found: Tensor, true: Tensor) -> Tensor:
+    loss = generalized_box_iou_loss(found, true)
+    true_sizes = true[:, 2:] - true[:, :2]
+    large = true_sizes.amax(1) > LARGE_PX
+    if not large.any():
+        return loss
+    return loss + large * ((found[:, 2:] - found[:, :2]) / true_sizes).log().abs().sum(1)
+
+
+def _targets(tile: Tile, class_count: int) -> tuple[np.ndarray, ...]:
+    """For each cell: the peak's height and weight, its share in its object, and that box and its classes."""
+    labelled = tile.area[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] != UNLABELLED
+    peak, share = np.zeros((2, *labelled.shape), np.float32)
+    weight = labelled.astype(np.float32)
+    boxes, classes = (np.zeros((*labelled.shape, depth), np.float32) for depth in (4, class_count))
+    first, owners = objects_of(tile.boxes)
+    objects, scores = tile.boxes[first], np.zeros((len(first), class_count))
+    np.add.at(scores, (owners, tile.boxes.classes), tile.boxes.scores)
+    shares, heights = scores / scores.sum(axis=1, keepdims=True), np.minimum(scores.sum(axis=1), 1)
+
+    centres, sigmas = objects.centres / STRIDE - 0.5, np.maximum(objects.sizes * SPREAD / STRIDE, 0.6)
+    starts = np.maximum(np.ceil(centres - 3 * sigmas), 0).astype(int)
+    stops = np.minimum(np.floor(centres + 3 * sigmas) + 1, labelled.shape[::-1]).astype(int)
+    for index, (centre, sigma, start, stop) in enumerate(zip(centres, sigmas, starts, stops, strict=True)):
+        across, down = (
+            np.exp(-0.5 * ((np.arange(start[k], stop[k]) - centre[k]) / sigma[k]) ** 2) for k in (0, 1)
+        )
+        bump = np.outer(down / down.max(), across / across.max())
+        place = slice(start[1], stop[1]), slice(start[0], stop[0])
+        owned = bump * heights[index] > peak[place]
+        mass = bump.sum()
+        peak[place][owned] = bump[owned] * heights[index]
+        # A large object spans many cells, and would drown out the small ones at full weight.
+        weight[place][owned] *= min((4 / mass) ** 0.5, 1)
+        share[place][owned] = np.where(bump > 0.05, bump * heights[index] / mass, 0)[owned]
+        boxes[place][owned], classes[place][owned] = objects.xyxy[index], shares[index]
+    return peak, weight, share, boxes, classes * tile.teaches_classes

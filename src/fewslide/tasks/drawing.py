@@ -1,0 +1,18 @@
+"""What the tasks' pictures share."""
+
+from pathlib import Path
+
+import cv2
+import matplotlib
+import numpy as np
+from PIL import ImageFont
+
+from fewslide.models.colours import Colour
+
+LINE_HEIGHT = 22
+FONT = ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", 13)
+
+
+def draw_outline(picture: np.ndarray, inside: np.ndarray, colour: Colour) -> None:
+    contours, _ = cv2.findContours(inside.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(picture, contours, -1, colour, 1)

@@ -1,0 +1,42 @@
+"""Tissue segmentation: a class for each pixel."""
+
+from fewslide.tasks.base import Task, Words
+from fewslide.tasks.segmentation import (
+    calibration,
+    explanations,
+    labels,
+    networks,
+    outputs,
+    pictures,
+    scores,
+    settings,
+    stitching,
+    training,
+)
+
+WORDS = Words(
+    score="dice",
+    score_name="Dice",
+    mean_name="mean Dice",
+    overlap_name="Dice",
+    scores_note="Labelled pixels are pooled over all slides. Tissue taken for glass counts as missed.",
+    confusion_unit="Pixels",
+    crops="tissue tiles",
+    labelled="labelled",
+    known_area="Labelled",
+    known_area_legend="What has no tint is unlabelled.",
+)
+SEGMENTATION = Task(
+    "segment",
+    WORDS,
+    settings,
+    labels,
+    networks,
+    training,
+    stitching,
+    calibration,
+    scores,
+    outputs,
+    pictures,
+    explanations,
+)

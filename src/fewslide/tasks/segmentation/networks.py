@@ -1,0 +1,63 @@
+"""The segmenters. Each gives (B, C, H, W) logits."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from fewslide.errors import InputError
+from fewslide.models.bundle import ModelConfig
+from fewslide.models.encoders import EncoderSpec
+from fewslide.models.networks import CompilableNetwork, Light, Network, Normalise, resized
+
+OUTPUT_NAMES: Sequence[str] = ("scores",)
+
+
+class Segmenter(CompilableNetwork):
+    """`forward` gives (B, C, H, W) logits."""
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        return list(self.dense(images)[0])
+
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        return (self(images).float().softmax(1),)
+
+
+class LightSegmenter(Light, Segmenter):
+    def __init__(self, spec: EncoderSpec, classes: int, max_stride: int) -> None:
+        super().__init__(spec, classes, 8, max_stride)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return resized(self.maps(images).contiguous(), images.shape[2:])
+
+    def dense(self, images: Tensor) -> tuple[Tensor, ...]:
+        return (resized(self.maps(images).softmax(1).contiguous(), images.shape[2:]),)
+
+
+class UnetPlusPlus(Segmenter):
+    def __init__(self, spec: EncoderSpec, classes: int) -> None:
+        from segmentation_models_pytorch import UnetPlusPlus as Published  # Slow to import.
+
+        super().__init__()
+        self.normalise = Normalise(spec)
+        try:
+            published = Published(f"tu-{spec.architecture}", encoder_weights=None, classes=classes)
+        except (ValueError, IndexError, RuntimeError) as error:
+            raise InputError(
+                f"UNet++ needs an encoder with five scales, which {spec.architecture} is not. "
+                "Choose a convolutional one, or the light architecture."
+            ) from error
+        self.encoder = published.encoder.model
+        self.decoder, self.head = published.decoder, published.segmentation_head
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.maps(images)
+
+    def compute_maps(self, images: Tensor) -> Tensor:
+        images = self.normalise(images)
+        return self.head(self.decoder([images, *self.encoder(images)]))
+
+
+def build(config: ModelConfig) -> Network:
+    if config.architecture == "unet++":
+        return UnetPlusPlus(config.encoder, len(config.classes))
+    return LightSegmenter(config.encoder, len(config.classes), config.max_stride)

@@ -1,0 +1,55 @@
+"""What `predict` writes for a segmenter: outlines, a mask, and the area of each class."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fewslide.annotations.conventions import normalise_name
+from fewslide.annotations.geojson_writer import predicted_features
+from fewslide.annotations.labels import Labels
+from fewslide.annotations.tracing import trace
+from fewslide.models.bundle import ModelConfig
+from fewslide.slides.rasters import value_counts
+from fewslide.slides.slide import View
+from fewslide.slides.writers import write_mask
+from fewslide.study.class_roles import tumour_and_stroma
+from fewslide.study.sorting import MASK
+from fewslide.tasks.windows import windows_on
+
+SPECK_PX = 32
+"""UNet++ decides each pixel alone. Its specks would be most of the shapes, and too many for QuPath."""
+
+
+def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
+    speck = 0 if config.architecture == "light" else SPECK_PX
+    traced = trace(predicted.area, view, workers=torch.get_num_threads(), speck=speck)
+    for index, polygons in traced.items():
+        yield from predicted_features(polygons, np.full(len(polygons), index), config.classes, config.colours)
+
+
+def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:
+    pixels = np.zeros(256, np.int64)
+    for window in windows_on(predicted.area, view):
+        pixels += value_counts(predicted.area.read(view.scale, window))
+    areas = pixels[: len(config.classes)] * (view.mpp / 1000) ** 2
+    row: dict[str, Any] = {"tissue mm2": round(float(areas.sum()), 6)}
+    for column, area in zip(_area_columns(config.classes), areas.tolist(), strict=True):
+        row[column] = round(area, 6)
+    if pair := tumour_and_stroma(config.classes):
+        tumour, stroma = areas[list(pair)].tolist()
+        row["tumour-stroma ratio"] = round(tumour / (tumour + stroma), 4) if tumour + stroma else None
+    return [row]
+
+
+def _area_columns(classes: Sequence[str]) -> list[str]:
+    """The summary's column for each class. A class named like one of our own areas is told apart from it."""
+    return [
+        f"{name} mm2" + " (class)" * (normalise_name(name) in ("tissue", "unreadable")) for name in classes
+    ]
+
+
+def write_files(predicted: Labels, view: View, config: ModelConfig, stem: Path) -> None:
+    write_mask(stem.with_name(stem.name + MASK), predicted.area, view, workers=torch.get_num_threads())

@@ -1,0 +1,52 @@
+"""The defaults of segmentation, and the settings that it refuses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fewslide.study.fields import NamedSection
+from fewslide.study.settings import Settings
+
+PRESETS: Mapping[str, Mapping[str, Any]] = {
+    "default": {},
+    "paper": {
+        "method": "swarm",
+        "encoder": "uni",
+        "network": {"architecture": "unet++", "encoder": "efficientnet-b0"},
+        "training": {
+            "tile": 512,
+            "tile_overlap": 128,
+            "sampling": "grid",
+            "encoder_rate": 1.0,
+            "frozen_stride": 0,
+            "frozen_norm": False,
+            "batch": 4,
+            "epochs": 36,
+            "learning_rate": 0.0005,
+            "schedule": "step",
+            "weight_decay": 0.0,
+            "class_weighting": 1.0,
+            "stain_jitter": 0.0,
+            "zoom_jitter": 0.0,
+            "keep": "best",
+        },
+        "pseudo": {"from_teacher": False, "max_windows": 0},
+        "prediction": {"window": 512, "overlap": 128},
+    },
+}
+SECTIONS: Sequence[type[NamedSection]] = ()
+ARCHITECTURES: Sequence[str] = ("light", "unet++")
+
+
+def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {}
+
+
+def check(settings: Settings) -> None:
+    if len(settings.classes) < 2:
+        raise ValueError("segmentation needs two classes or more; add one for all else, as the fill_class")
+    if settings.pseudo.threshold is not None:
+        raise ValueError("pseudo.threshold is for detection; a segmenter's pseudo-labels have no threshold")
+
+
+def highlighted_class(settings: Settings) -> int:
+    return settings.expert_indices[0]

@@ -1,0 +1,49 @@
+"""Soft labels in a byte a pixel: each pixel's class is drawn by its probabilities."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewslide.slides.grid import Bounds, Window
+from fewslide.slides.rasters import UNLABELLED, Raster
+
+REACH = 8
+
+
+def dithered(probabilities: Tensor) -> Tensor:
+    """(C, H, W) scores of 1 and 0, with each pixel's class drawn by its probabilities.
+
+    Over a few pixels, cross-entropy on such labels is that on the probabilities. So soft labels are stored,
+    cut and turned like any others, in a byte a pixel.
+    """
+    draws = torch.rand(probabilities.shape[1:], generator=torch.Generator().manual_seed(0)).to(
+        probabilities.device
+    )
+    classes = (probabilities[:-1].cumsum(0) <= draws).sum(0)
+    return torch.zeros_like(probabilities).scatter_(0, classes[None], 1)
+
+
+@dataclass(frozen=True)
+class Majority:
+    """The commonest class round each pixel of a dither."""
+
+    dithered: Raster
+
+    def read(self, scale: float, window: Window) -> np.ndarray:
+        around = Window(
+            window.x - REACH, window.y - REACH, window.width + 2 * REACH, window.height + 2 * REACH
+        )
+        values = self.dithered.read(scale, around)
+        labelled = values != UNLABELLED
+        if classes := np.unique(values[labelled]).tolist():
+            votes = [
+                cv2.blur((values == index).astype(np.float32), (2 * REACH + 1,) * 2) for index in classes
+            ]
+            values[labelled] = np.array(classes)[np.argmax(votes, axis=0)][labelled]
+        return values[window.slices_in(around)]
+
+    def touches(self, bounds: Bounds) -> bool:
+        return self.dithered.touches(bounds)

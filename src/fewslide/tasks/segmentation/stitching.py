@@ -1,0 +1,67 @@
+"""Class scores of overlapping windows, blended before the choice of class so that no seam shows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewslide.annotations.labels import Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.slides.grid import Window
+from fewslide.slides.rasters import UNLABELLED, Area, Mosaic, Raster
+from fewslide.slides.slide import Slide, View
+from fewslide.slides.tissue import find_stained
+
+
+def best_class(scores: Tensor) -> np.ndarray:
+    """(C, H, W) to (H, W) uint8. On a CPU, `max` over channels is several times faster than `argmax`."""
+    return scores.max(0).indices.to(torch.uint8).cpu().numpy()
+
+
+class CrossFader:
+    """Cross-fades each window into the next. Only the strips that await a later window are held."""
+
+    def __init__(self, view: View, side: int, overlap: int, wanted: Raster) -> None:
+        self._stride, self._overlap, self._wanted = side - overlap, overlap, wanted
+        self._mosaic = Mosaic(view.size, view.scale, self._stride)
+        self._strips: dict[tuple[int, int], list[Tensor]] = {}
+
+    def add(self, view: View, window: Window, output: Tensor) -> None:
+        scores = output[:, : window.height, : window.width]
+        more_right, more_below = window.right < view.size[0], window.bottom < view.size[1]
+        stride = self._stride
+        rising = (torch.arange(self._overlap, device=scores.device) + 0.5) / max(self._overlap, 1)
+        if window.x:
+            scores[:, :, : self._overlap] *= rising
+        if window.y:
+            scores[:, : self._overlap] *= rising[:, None]
+        if more_right:
+            scores[:, :, stride:] *= 1 - rising
+        if more_below:
+            scores[:, stride:] *= 1 - rising[:, None]
+        for strip in self._strips.pop((window.x, window.y), []):
+            scores[:, : strip.shape[1], : strip.shape[2]] += strip
+
+        if more_right:
+            self._strips.setdefault((window.x + stride, window.y), []).append(scores[:, :, stride:].clone())
+            scores = scores[:, :, :stride]
+        if more_below:
+            self._strips.setdefault((window.x, window.y + stride), []).append(scores[:, stride:].clone())
+            scores = scores[:, :stride]
+        # Strips left for windows that were skipped will never be claimed.
+        self._strips = {xy: strips for xy, strips in self._strips.items() if xy[::-1] > (window.y, window.x)}
+
+        classes = best_class(scores)
+        done = Window(window.x, window.y, classes.shape[1], classes.shape[0])
+        classes[self._wanted.read(view.scale, done) == UNLABELLED] = UNLABELLED
+        self._mosaic.put(window.x, window.y, classes)
+
+    def finish(self) -> Labels:
+        return Labels(self._mosaic)
+
+
+def tissue(slide: Slide, config: ModelConfig) -> Area:
+    return find_stained(slide, config.tissue)
+
+
+def stitcher(config: ModelConfig, slide: Slide, wanted: Raster) -> CrossFader:
+    return CrossFader(slide.at(config.mpp), config.window, config.overlap, wanted)
