@@ -10,15 +10,15 @@ import openpyxl
 import pytest
 import scanners
 import tifffile
+from fewslide.tasks.area_labels import read_area_labels
 from helpers import feature, geojson, noise, pyramid
 from PIL import Image
 from shapely import Point, box
 
 import fewslide
+from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window
 from fewslide.study.sorting import slides_and_masks
-from fewslide.loading.study import load_study
-from fewslide.tasks.area_labels import read_area_labels
 
 SIZE = 96, 64
 LEFT, RIGHT = np.zeros((2, 64, 96), np.uint8)

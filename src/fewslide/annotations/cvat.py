@@ -40,7 +40,8 @@ def _geometry(item: Element) -> shapely.Geometry:
 
     degrees = number(item.get("rotation") or "0")
     if item.tag == "box":
-        return box(*numbers("xtl", "ytl", "xbr", "ybr"), degrees)
+        left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
+        return box(left, top, right, bottom, degrees)
     if item.tag == "ellipse":
         return affinity.rotate(ellipse(np.array(numbers("cx", "cy")), np.diag(numbers("rx", "ry"))), degrees)
     if item.tag == "mask":

@@ -143,7 +143,7 @@ class _Review:
                 if SUGGESTION_MARK in self._shapes[region].marks:
                     is_reviewed = corrected and not len(self.marks)
                 else:
-                    is_reviewed = corrected or suggestions_are_marked
+                    is_reviewed = corrected or bool(suggestions_are_marked)
                 if is_reviewed:
                     accepting.append(region)
                 else:

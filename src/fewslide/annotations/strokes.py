@@ -40,7 +40,7 @@ def join_strokes(shapes: Sequence[Shape]) -> list[Shape]:
     require_plausible(geometries)
     results = [[] if line else [shape] for shape, line in zip(shapes, is_line, strict=True)]
     classes = defaultdict(list)
-    for index in np.flatnonzero(is_line):
+    for index in np.flatnonzero(is_line).tolist():
         classes[normalise_name(shapes[index].name or ""), shapes[index].drawn].append(index)
     for indices in classes.values():
         lines, owners = shapely.get_parts(geometries[indices], return_index=True)

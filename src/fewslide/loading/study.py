@@ -1,12 +1,12 @@
 """Reading a study: its settings and its slides, with no patient on both sides of the split."""
 
-from fewslide.study.cases import barcode_in, lookalikes
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fewslide.errors import InputError, Problems, did_you_mean
 from fewslide.loading.settings import salvaged_settings
+from fewslide.study.cases import barcode_in, lookalikes
 from fewslide.study.config import TABLE, given_settings
 from fewslide.study.study import STUDY, Study
 from fewslide.study.table import Row, read_table, resolve

@@ -69,7 +69,9 @@ class Contents:
             else:
                 self._counts[name] += count
         marks = np.array([shape.geometry for shape in marked], dtype=object)
-        outlines = [shape for shape in drawn if _ROLES.is_region(shape.name) or not normalise_name(shape.name or "")]
+        outlines = [
+            shape for shape in drawn if _ROLES.is_region(shape.name) or not normalise_name(shape.name or "")
+        ]
         self._measure(marks, find_regions(outlines, marks, slide, _ROLES, Counter()).complete, slide.mpp)
         return bool(drawing.shapes or drawing.complete)
 
@@ -84,7 +86,11 @@ class Contents:
         if name and _ROLES.knows(name):
             self._with_role.add(name.strip())
             return ""
-        return self._spellings.setdefault(normalise_name(name), name.strip()) if name and normalise_name(name) else ""
+        return (
+            self._spellings.setdefault(normalise_name(name), name.strip())
+            if name and normalise_name(name)
+            else ""
+        )
 
     def _measure(self, geometries: np.ndarray, regions: np.ndarray, mpp: float) -> None:
         parts = shapely.get_parts(geometries)

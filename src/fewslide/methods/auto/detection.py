@@ -20,7 +20,7 @@ from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.samples import Sample, Tile
 
 LOGIT_SCALE = 5.0
-"""From a ridge's class shares to logits that are about as objectness as a detector's."""
+"""From a ridge's class shares to logits that are about as confident as a detector's."""
 
 
 class DetectionTeacher(EnsembleTeacher):
