@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # About a minute's tests, which use every compiled dependency, and train and predict.
-QUICK = $(addprefix tests/test_,$(addsuffix .py,annotations devices extras masks metrics slide_formats slides windows))
+QUICK = $(addprefix tests/,annotations/test_annotations.py models/test_devices.py test_extras.py slides/test_masks.py metrics slides/test_slide_formats.py slides/test_slides.py test_windows.py)
 
 .PHONY: demo test quick lint pins wheel
 

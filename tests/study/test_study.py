@@ -179,6 +179,6 @@ def test_validation_leaves_every_class_in_training(seed):
 
 
 def test_the_docs_list_every_setting():
-    docs = Path(__file__).parents[1] / "docs"
+    docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / page).read_text() for page in ("settings.md", "formats.md"))
     assert set(setting_keys()) <= set(re.findall(r"`([\w.]+)`", text))

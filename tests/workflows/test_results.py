@@ -23,7 +23,7 @@ from fewslide.study.class_roles import default_expert_classes, tumour_and_stroma
 from fewslide.study.config import flattened, overridden
 from fewslide.version import VERSION
 
-STORED = Path(__file__).parent / "stored/0.2.0/run/model"
+STORED = Path(__file__).parents[1] / "stored/0.2.0/run/model"
 QUICK = BRIEF | {"mpp": 1.0}
 HEADER = "slide,annotations,case,site,mpp,split,corrected\n"
 
