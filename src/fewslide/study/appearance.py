@@ -13,8 +13,8 @@ from fewslide.errors import InputError
 from fewslide.slides.finding import TIFF_SUFFIXES
 from fewslide.slides.formats.base import Reader
 from fewslide.slides.grid import Window
-from fewslide.slides.likeness import glance, is_quick
 from fewslide.slides.readers import decoding, open_mask_file, open_slide_file
+from fewslide.slides.thumbnails import is_quick, thumbnail
 from fewslide.study.table import opened_anyhow
 
 FEW_VALUES = 32
@@ -85,7 +85,7 @@ def is_picture_of(picture: Path, scan: Path) -> bool:
     with suppress(InputError):
         one, other = (
             cv2.resize(
-                glance(slide, 512).picture.mean(axis=2), (16, 16), interpolation=cv2.INTER_AREA
+                thumbnail(slide, 512).picture.mean(axis=2), (16, 16), interpolation=cv2.INTER_AREA
             ).ravel()
             for slide in (small, large)
         )
