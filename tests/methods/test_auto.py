@@ -18,6 +18,7 @@ from fewslide.methods.applying import start_run
 from fewslide.methods.auto import validation_gate
 from fewslide.methods.auto.experts import RidgeExperts, solve
 from fewslide.methods.auto.pool import choose_pool
+from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.models.bundle import OpinionSpec
 from fewslide.models.encoders import EncoderSpec
 from fewslide.models.features import PatchFeatures
@@ -83,7 +84,8 @@ def test_restyling_gives_the_other_sites_moments_and_leaves_glass_white():
 def test_the_pool_is_bounded_and_shared_between_the_slides(tumour_study, tmp_path):
     def pool(windows):
         study = load_study(tumour_study, TINY | {"mpp": 0.5, "auto.windows": windows})
-        return sorted(map(len, choose_pool(start_run(study, Cohort.read(study), Stages(tmp_path))).values()))
+        run = start_run(study, Cohort.read(study), Stages(tmp_path))
+        return sorted(map(len, choose_pool(run, (AUTO_WINDOW, 0)).values()))
 
     assert pool(4) == [2, 2] and pool(10) == [3, 3, 4] and 20 < sum(pool(1000)) <= 3 * 12
 

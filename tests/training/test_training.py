@@ -77,7 +77,7 @@ def test_boxes_follow_their_objects_through_cutting_scaling_and_turning(boxed, x
 def test_rare_tiles_are_oversampled_and_empty_pseudo_labelled_ones_dropped(boxed):
     detect, training = TASKS["detect"], Training(tile=192, sampling="grid", oversample=8)
     counts = np.array([[99, 0, 1], [0, 1, 1], [0, 0, 1.0]])
-    assert detect.draw_weights(counts, True, counts[:, :2].sum(axis=0), 8).tolist() == [1, 8, 0]
+    assert detect.training.draw_weights(counts, True, counts[:, :2].sum(axis=0), 8).tolist() == [1, 8, 0]
     tiles = TileSet.of([boxed], detect, 1.0, 2, training)
     assert sorted(Sampler.weighted(tiles, detect, training, 0.5, 0).epoch) == list(range(8))
 
@@ -87,9 +87,9 @@ def test_unlabelled_pixels_get_no_gradient():
     area[:, 16:] = 255
     tiles = [Tile(None, area, Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1)), "")]
     logits, centre = torch.zeros(1, 2, 32, 32, requires_grad=True), torch.zeros(1, 8, 8, requires_grad=True)
-    TASKS["segment"].loss(logits, tiles, torch.ones(2)).backward()
+    TASKS["segment"].training.loss(logits, tiles, torch.ones(2)).backward()
     boxes = torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4)
-    TASKS["detect"].loss((centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)).backward()
+    TASKS["detect"].training.loss((centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)).backward()
     for gradient in (logits.grad, centre.grad):
         labelled, unlabelled = gradient.chunk(2, dim=-1)
         assert labelled.all() and not unlabelled.any()
@@ -100,7 +100,7 @@ def test_boxes_may_teach_places_without_classes(teaches_classes):
     boxes = Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1))
     tiles = [Tile(None, np.zeros((32, 32), np.uint8), boxes, "", teaches_classes)]
     centre, logits = torch.zeros(1, 8, 8, requires_grad=True), torch.zeros(1, 8, 8, 2, requires_grad=True)
-    TASKS["detect"].loss(
+    TASKS["detect"].training.loss(
         (centre, torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4), logits), tiles, torch.ones(2)
     ).backward()
     assert centre.grad.any() and logits.grad.any() == teaches_classes
@@ -111,7 +111,7 @@ def test_a_small_guess_is_pulled_firmly_towards_a_large_box():
     log_half = torch.tensor(16.0).log().requires_grad_()
     boxes = (160 + log_half.exp() * torch.tensor([-1, -1, 1, 1])).expand(1, 80, 80, 4)
     output = torch.zeros(1, 80, 80), boxes, torch.zeros(1, 80, 80, 2)
-    TASKS["detect"].loss(
+    TASKS["detect"].training.loss(
         output, [Tile(None, np.zeros((320, 320), np.uint8), true, "")], torch.ones(2)
     ).backward()
     assert log_half.grad < -1
