@@ -15,7 +15,7 @@ from fewslide.models.encoders import EncoderSpec
 from fewslide.models.networks import Network
 
 FORMAT = 2
-"""Of the models that this release writes. It opens all earlier ones too."""
+"""The format that this release writes. It opens all earlier ones too."""
 CONFIG, WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -30,7 +30,7 @@ class OpinionSpec(BaseModel):
 
 
 class ModelConfig(BaseModel):
-    """Holds no slide names, case ids or paths, so a model can be shared."""
+    """All that prediction needs besides the weights. It holds no slide name, case or path."""
 
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     task: str
@@ -69,7 +69,7 @@ def model_folder(folder: Path) -> Path:
 
 
 def model_name(folder: Path) -> str:
-    """The name by which results know a model, such as segment-3fa9c1d2. It is the same for every copy."""
+    """Return the model's name in results, such as segment-3fa9c1d2. Every copy has the same name."""
     config = read_config(folder)
     return f"{config.task}-{digest([file_digest(folder / name) for name in (CONFIG, WEIGHTS)])[:8]}"
 

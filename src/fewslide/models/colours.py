@@ -6,7 +6,7 @@ _PALETTE = "d55e00 009e73 0072b2 f0e442 cc79a7 56b4e9 e69f00 332288 882255 44aa9
 
 
 def class_colours(count: int, first: int = 0) -> list[Colour]:
-    """A colour for each class. The class `first`, such as the tumour, gets the warm one."""
+    """Return a colour for each class. The class `first`, such as the tumour, gets the warm one."""
     palette = [(rgb[0], rgb[1], rgb[2]) for rgb in map(bytes.fromhex, _PALETTE.split())]
     order = [first, *(index for index in range(count) if index != first)]
     colours = {}

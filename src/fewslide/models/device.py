@@ -44,7 +44,7 @@ class Device:
 
     @property
     def readers(self) -> int:
-        """Threads that read slides early. None where the network needs all the cores there are."""
+        """How many threads prefetch windows: 0 where the network needs all the cores."""
         return 0 if self.name == "cpu" and self.threads <= 4 else min(self.threads, MAX_STREAMS)
 
     @property
@@ -53,7 +53,7 @@ class Device:
 
     @contextmanager
     def in_streams(self, batches: int) -> Iterator[int]:
-        """How many threads should run the network. A CPU is fastest with a window for each core."""
+        """Yield how many threads should run the network. A CPU is fastest with a window for each core."""
         if self.streams == 1 or batches < 2 * self.streams:
             yield 0
             return
@@ -65,7 +65,7 @@ class Device:
             torch.set_num_threads(before)
 
     def windows_at_once(self, side: int) -> int:
-        """On a GPU, as many as fill half of its memory."""
+        """Return the batch size for prediction: 1, or on a GPU as many as fill half of its memory."""
         if self.name != "cuda":
             return 1
         room = torch.cuda.mem_get_info()[1] // 2 // GPU_BYTES_PER_PIXEL
@@ -79,12 +79,12 @@ class Device:
         return module.to(self.name, memory_format=self._layout)  # type: ignore[call-overload]
 
     def images(self, pixels: np.ndarray) -> torch.Tensor:
-        """(B, H, W, 3) uint8 to (B, 3, H, W) floats from 0 to 1."""
+        """Convert (B, H, W, 3) uint8 to (B, 3, H, W) floats from 0 to 1, on the device."""
         batch = self.tensor(pixels).permute(0, 3, 1, 2)
         return batch.contiguous(memory_format=self._layout).float().div_(255)
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
-        """From pinned memory a GPU copies while it computes."""
+        """Copy an array to the device, through pinned memory so that a GPU computes meanwhile."""
         on_host = torch.from_numpy(np.require(values, requirements=["C", "W"]))
         if self.name == "cuda":
             return on_host.pin_memory().to(self.name, non_blocking=True)
@@ -121,7 +121,7 @@ def _note_once(note: str) -> None:
 
 
 def on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A copy that safetensors can save."""
+    """Return a contiguous CPU copy of the tensors, which safetensors can save."""
     return {
         key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, value in state.items()
@@ -129,7 +129,7 @@ def on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def release_freed_memory() -> None:
-    """Give back what `_keep_freed_memory` holds, before work of another kind that could not reuse it."""
+    """Return to the system the memory that `_keep_freed_memory` made glibc hold."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -19,7 +19,7 @@ DEPTHS = 3
 
 
 class Embedder(nn.Module):
-    """Gives (B, D) vectors."""
+    """Encodes images as (B, D) vectors."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class Embedder(nn.Module):
 
 
 class PatchFeatures(nn.Module):
-    """Joins the maps of three depths. The early ones carry texture, and the last one carries meaning."""
+    """Encodes an image as a grid of vectors, from three depths: early for texture, late for meaning."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
@@ -46,13 +46,13 @@ class PatchFeatures(nn.Module):
         self._multiple, self._stride = steps[depths[-1]], steps[depths[len(depths) // 2]]
 
     def forward(self, image: Tensor) -> Tensor:
-        """(3, H, W) RGB from 0 to 1, to (D, h, w). The grid is stretched evenly over the image."""
+        """Return (D, h, w) features for (3, H, W) RGB from 0 to 1. The grid spans the image evenly."""
         tiles = self._tiles(image)
         maps = self._maps(tiles.flatten(0, 1)).unflatten(0, tiles.shape[:2])
         return maps.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
 
     def at(self, image: Tensor, boxes: Tensor, probe: nn.Module | None = None) -> Tensor:
-        """(N, D): the vectors at the centres of (N, 4) boxes, or what the linear `probe` makes of them."""
+        """Return the (N, D) vectors at the centres of (N, 4) boxes, or a linear `probe`'s output."""
         tiles, boxes = self._tiles(image), boxes.to(image)
         across, size = (
             boxes.new_tensor([tiles.shape[1], tiles.shape[0]]),
@@ -66,7 +66,7 @@ class PatchFeatures(nn.Module):
         maps = self._maps(tiles).permute(0, 2, 3, 1)
         with torch.autocast(image.device.type, enabled=False):
             maps = probe(maps) if probe else maps
-        # The tiles stand in one column, and no place is let near enough to a neighbour to blend with it.
+        # Stack the tiles in one column, and clamp each point so that it never samples a neighbouring tile.
         count, height, width = maps.shape[:3]
         x, y = (
             ((places[:, axis] - places[:, axis].floor()) * side).clamp(0.5, side - 0.5)
@@ -77,7 +77,7 @@ class PatchFeatures(nn.Module):
         return functional.grid_sample(column, grid[None, None], "bilinear", "border", False)[0, :, 0].T
 
     def _tiles(self, image: Tensor) -> Tensor:
-        """(rows, columns, 3, height, width)."""
+        """Cut an image into (rows, columns, 3, height, width) tiles."""
         rows, columns = (max(round(extent / TILE), 1) for extent in image.shape[1:])
         height, width = (
             max(round(extent / count / self._multiple), 1) * self._multiple

@@ -33,33 +33,33 @@ class Network(nn.Module):
 
     @property
     def backbone(self) -> nn.Module:
-        """The part whose output, or the last of whose outputs, is the deepest map."""
+        """The module that gives the deepest feature map, for Grad-CAM."""
         return self.encoder
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        """For each image, (C, H, W) class scores or (N, 6) boxes of `confidence` or more.
+        """Return for each image (C, H, W) class scores, or (N, 6) boxes of `confidence` or more.
 
         A box is left, top, right, bottom, confidence and class.
         """
         raise NotImplementedError
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
-        """Outputs whose shapes follow from the input's alone: (B, C, H, W) class scores, or batched Objects.
+        """Return outputs of fixed shapes, for export: (B, C, H, W) class scores, or batched Objects.
 
-        Every cell of a detector then counts as an object, with a sureness of 0 where a neighbour outdoes it.
+        Every cell of a detector then counts as an object, with an objectness of 0 unless it is a local peak.
         """
         raise NotImplementedError
 
 
 class CompiledForward(NamedTuple):
-    """A faster way to a network's maps, for images of one shape."""
+    """A compiled `compute_maps`, for images of one shape."""
 
     shape: tuple[int, ...]
     run: Callable[[Tensor], Tensor]
 
 
 class CompilableNetwork(Network):
-    """A network whose heavy work is one tensor of maps, with no branch on the pixels: it can be compiled."""
+    """A network that can be compiled: its heavy work is `compute_maps`, which never branches on pixels."""
 
     compiled: CompiledForward | None = None
 

@@ -16,7 +16,7 @@ from fewslide.slides.slide import Slide
 from fewslide.version import VERSION
 
 _KEY = "provenance"
-"""In model.json. It is no field of the config, so it stays out of swarm files and ONNX exports."""
+"""Its key in model.json. It is not a field of the config, so it stays out of swarm files and ONNX exports."""
 
 
 class Provenance(BaseModel):
@@ -24,7 +24,7 @@ class Provenance(BaseModel):
     slide_keys: list[str]
     """A hash of each slide's file."""
     fingerprints: list[str]
-    """Of each slide's pixels, in base64."""
+    """A fingerprint of each slide's pixels, in base64."""
     median_slide_mpp: float
     has_swarms: bool = False
     """Whether other hospitals' swarms taught it too. Their slides are not known."""
@@ -45,7 +45,7 @@ class Provenance(BaseModel):
 
     @classmethod
     def read(cls, model: Path) -> "Provenance | None":
-        """None for a model of release 0.2.0 or earlier."""
+        """Return a saved model's provenance, or None for a model of release 0.2.0 or earlier."""
         with located(model / CONFIG):
             stored = read_json(model / CONFIG).get(_KEY)
             try:
@@ -57,5 +57,5 @@ class Provenance(BaseModel):
         write_json(model / CONFIG, read_json(model / CONFIG) | {_KEY: self.model_dump()})
 
     def vectors(self) -> np.ndarray:
-        """The fingerprints, as `same_scans` takes them."""
+        """Return the fingerprints as the unit vectors that `same_scans` takes."""
         return unit_length(np.frombuffer(b"".join(map(base64.b64decode, self.fingerprints)), np.int8))

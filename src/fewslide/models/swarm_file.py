@@ -28,11 +28,11 @@ class Header(BaseModel):
     format: Literal[1] = 1
     generalist: ModelConfig
     encoder: EncoderSpec
-    """The frozen one, whose vectors the experts take."""
+    """The frozen encoder, whose vectors the experts take."""
     encoder_weights: str | None
     """A hash, or None for random weights."""
     tumour_class: str
-    """That of the signatures."""
+    """The class that the signatures describe."""
     experts: Annotated[int, Field(ge=1)]
     annotated_mm2: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -42,7 +42,7 @@ class SwarmFile:
     path: Path
     header: Header
     tensors: dict[str, tuple[str, list[int]]]
-    """The type and shape of each."""
+    """The type and shape of each tensor."""
 
     @classmethod
     def open(cls, path: Path) -> "SwarmFile":
@@ -55,7 +55,7 @@ class SwarmFile:
                     tensors = {key: (part.get_dtype(), part.get_shape()) for key, part in parts.items()}
                 header = Header.model_validate_json(texts.get(_KEY, ""))
             except (SafetensorError, ValidationError) as error:
-                raise InputError(_why(error)) from error
+                raise InputError(_describe_fault(error)) from error
             if len(texts) > 1 or not all(key.startswith(PARTS) for key in tensors):
                 raise InputError("it holds more than `fewslide swarm export` writes. Ask for it again.")
         return cls(path, header, tensors)
@@ -71,7 +71,7 @@ class SwarmFile:
         return found
 
     def require_fit(self, settings: Settings, encoder: Encoder) -> None:
-        """The encoder's weights are compared only if they are at hand."""
+        """Refuse a file whose classes, mpp or encoder differ from the study's. Weights count if at hand."""
         header, name = self.header, self.path.name
         require_same_classes(header.generalist, settings, name, "the study")
         class_index(header.tumour_class, settings.classes)
@@ -107,7 +107,7 @@ def _without_licence(spec: EncoderSpec) -> dict[str, Any]:
     return spec.model_dump(exclude={"licence"})
 
 
-def _why(error: Exception) -> str:
+def _describe_fault(error: Exception) -> str:
     faults = error.errors() if isinstance(error, ValidationError) else []
     for fault in faults:
         if fault["loc"][-1:] == ("format",):

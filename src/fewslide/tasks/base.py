@@ -33,7 +33,7 @@ class Sizes:
     overlap: int
     min_steps: int
     max_stride: int = 32
-    """Of the encoder's coarsest map that is worth computing."""
+    """The stride of the encoder's coarsest map that is worth computing."""
     is_multiscale: bool = False
     """Whether predictions at several resolutions can be joined."""
 
@@ -52,7 +52,7 @@ class Place:
     bounds: Bounds
     true: int | None
     found: int | None
-    """Classes. None is no object."""
+    """The true and the predicted class. None means no object."""
     weight: float
     """What ranks the places of one kind: a confidence, or a share of the tile."""
 
@@ -73,7 +73,7 @@ class Words:
     score_name: str
     mean_name: str
     overlap_name: str
-    """Of the harmonic mean of recall and precision."""
+    """The name for the harmonic mean of recall and precision."""
     scores_note: str
     confusion_unit: str
     crops: str
@@ -110,7 +110,7 @@ class LabelsPart(Protocol):
         """Return (N, C + 1): the amount of each class in each window, then the share that is labelled."""
 
     def in_units(self, amount: float, window_mm2: float) -> tuple[str, float]:
-        """Return a sum of class counts as a user reads it, after its unit."""
+        """Return the unit of a sum of class counts, and the sum in that unit."""
 
     def classes_on_glass(self, settings: Settings) -> list[int]:
         """Return the classes whose labels may lie on bare glass."""
@@ -119,12 +119,12 @@ class LabelsPart(Protocol):
         """Return, for each object or labelled pixel, whether it lies on the tissue."""
 
     def hardened(self, soft: Labels) -> Labels:
-        """Return a teacher's first choices, without the doubt that its soft labels carry."""
+        """Convert a teacher's soft labels to hard ones."""
 
 
 class NetworksPart(Protocol):
     OUTPUT_NAMES: Sequence[str]
-    """Of the tensors that `Network.dense` gives."""
+    """The names of the tensors that `Network.dense` returns."""
 
     def build(self, config: ModelConfig) -> Network:
         """Return the model's network, with random weights."""
@@ -132,7 +132,7 @@ class NetworksPart(Protocol):
 
 class TrainingPart(Protocol):
     SECONDS_PER_MEGAPIXEL: float
-    """Of training the default network on two cores with bf16."""
+    """The time to train the default network on two cores with bf16."""
 
     def sizes(self, samples: Sequence[Sample], mpp: float) -> Sizes: ...
 

@@ -19,15 +19,15 @@ class Sample:
     """A hash of all that the pixels and labels depend on."""
     pseudo: bool = False
     teaches_classes: bool = True
-    """False where boxes are to teach only where objects are."""
+    """False where the boxes teach only where objects are, and not their classes."""
     places: tuple[Window, ...] | None = None
-    """Where only a few windows at the working resolution are labelled, those."""
+    """The labelled windows at the working resolution, if only a few are labelled."""
     soft: bool = False
-    """Whether the labels carry the teacher's doubt: in the scores of boxes, or as a dither of classes."""
+    """Whether the labels are probabilities: in the scores of boxes, or as a dither of classes."""
     catch_all: tuple[int, ...] = ()
     """The classes that stand for all that was not marked, which may be bare glass."""
     from_model: bool = False
-    """Whether the annotations began as fewslide's predictions, so that they can teach but not judge."""
+    """Whether the annotations began as fewslide's predictions. Those are trained on, but never scored."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Tile:
 
 
 def rare(totals: np.ndarray) -> np.ndarray:
-    """Which classes make up less than 5% of the labels."""
+    """Return a mask of the classes that make up less than 5% of the labels."""
     return (totals > 0) & (totals < 0.05 * totals.sum())
 
 

@@ -10,7 +10,7 @@ from fewslide.slides.slide import View
 
 
 def value_shares(raster: Raster, view: View, windows: Sequence[Window], values: int) -> np.ndarray:
-    """(N, values): the share of each window that has each value, from one coarse look at them all."""
+    """Return (N, values): the share of each window that has each value, from one coarse read."""
     left, top = np.min([window[:2] for window in windows], axis=0).tolist()
     right, bottom = np.max([(window.right, window.bottom) for window in windows], axis=0).tolist()
     right, bottom = min(right, view.size[0]), min(bottom, view.size[1])
@@ -30,7 +30,7 @@ def value_shares(raster: Raster, view: View, windows: Sequence[Window], values: 
 
 
 def centred(box: Sequence[float], side: int, view: View) -> Window:
-    """A square round a box of the view, moved inwards as far as the slide allows."""
+    """Return a square round a box of the view, moved inwards as far as the slide allows."""
     corner, slack = np.add(box[:2], box[2:]) / 2 - side / 2, np.array(view.size) - side
     x, y = np.clip(corner, np.minimum(slack, 0) // 2, np.where(slack < 0, slack // 2, slack)).round().tolist()
     return Window(int(x), int(y), side, side)

@@ -1,1 +1,1 @@
-"""Our own recipe, and its parts."""
+"""The default method, `auto`: self-training with a network and ridge experts as the teacher."""

@@ -1,4 +1,4 @@
-"""`auto`'s teacher for detection: the network finds objects, and the experts have a say in their classes."""
+"""`auto`'s teacher for detection: the network finds objects, and the experts help to classify them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.samples import Sample, Tile
 
 LOGIT_SCALE = 5.0
-"""From a ridge's class shares to logits that are about as confident as a detector's."""
+"""Turns a ridge's probabilities into logits that are about as confident as a detector's."""
 
 
 class DetectionTeacher(EnsembleTeacher):
@@ -37,7 +37,7 @@ class DetectionTeacher(EnsembleTeacher):
         return Model(model.config, SoftLabelDetector(model)) if self.soft else model
 
     def final_model(self, run: Run, like: TrainedModel | None = None) -> TrainedModel:
-        """A light detector does not learn what the experts know of rare classes, so it keeps them."""
+        """Return the detector with the experts built in, as it does not learn rare classes from them."""
         if not self.expert_share:
             return self.tuned
 
@@ -55,7 +55,7 @@ class DetectionTeacher(EnsembleTeacher):
         return TrainedModel(run.stages.run("model", inputs, compute, version=2))
 
     def _with_second_opinion(self, tuned: Model) -> Model:
-        """Objects gain nothing from weighting the experts by similarity, and their mean is a linear map."""
+        """Add the experts' mean as a linear probe. Objects gain nothing from weighting by similarity."""
         assert isinstance(tuned.network, LightDetector) and self.experts
         spec = OpinionSpec(encoder=self.experts.encoder, share=self.expert_share, **self.experts.sizes())
         network = WithSecondOpinion(tuned.network, self.experts.features(), spec)
@@ -72,7 +72,7 @@ def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) ->
 
 
 class SoftLabelDetector(Network):
-    """A box counts for nothing at half the operating threshold, and like an annotation at twice it."""
+    """Rescales a detector's scores into soft labels: 0 at half its threshold, and 1 at twice it."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -81,6 +81,6 @@ class SoftLabelDetector(Network):
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         return [
-            box_rows(boxes, ((objectness / self._threshold - 0.5) / 1.5).clamp(0, 1), shares, confidence)
-            for boxes, objectness, shares in self.detector.objects(images, self._threshold / 2)
+            box_rows(boxes, ((objectness / self._threshold - 0.5) / 1.5).clamp(0, 1), classes, confidence)
+            for boxes, objectness, classes in self.detector.objects(images, self._threshold / 2)
         ]

@@ -1,4 +1,4 @@
-"""A swarm that costs seconds: each expert is a ridge regression on a frozen encoder's vectors."""
+"""One expert for each annotated case: a ridge regression on a frozen encoder's features."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,17 +27,17 @@ from fewslide.training.tiles import TileSet, varied
 
 EXPERTS_FILE = "swarm.safetensors"
 WINDOWS = 160
-"""Of all annotated cases together. A case gets an even share of them."""
+"""How many windows are encoded, divided evenly between the annotated cases."""
 EXAMPLES = 4096
-"""Of one case."""
+"""The most feature vectors kept from one case."""
 SHARPNESS = 5.0
-"""Of the softmax from cosines to the experts' weights. The single nearest expert did worse than a mix."""
+"""Scales the cosines before the softmax that weights the experts. A mix beats the nearest expert alone."""
 Examples = Callable[[Tile, PatchFeatures, Tensor, int], tuple[Tensor, Tensor]]
-"""From a tile, the encoder, the tile's image and the number of classes, to vectors and class shares."""
+"""Turns a tile, the encoder, the tile's image and the number of classes into vectors and their targets."""
 
 
 class RidgeExperts(nn.Module):
-    """Each expert gives half its weight to its own case, and half to all the cases, as a generalist would."""
+    """All the experts of one study. Each is fitted half to its own case, and half to all the cases."""
 
     mean: Tensor
     spread: Tensor
@@ -51,64 +51,68 @@ class RidgeExperts(nn.Module):
             self.register_buffer(name, tensor)
 
     def mean_map(self) -> tuple[Tensor, Tensor]:
-        """The (C, D) weight and (C,) bias of the experts' plain mean."""
+        """Return the (C, D) weight and (C,) bias of the experts' unweighted mean."""
         weight = self.slopes.mean(0).T / self.spread
         return weight, self.offsets.mean(0) - weight @ self.mean
 
     @property
     def known(self) -> Tensor:
-        """(C,): the classes of which the cases had any."""
+        """A (C,) mask of the classes that occur in the experts' cases."""
         return self.offsets.any(0)
 
     def forward(self, vectors: Tensor, focus: int) -> Tensor:
-        """(N, C) class shares for the (N, D) vectors of one window, by the experts that resemble it.
+        """Return (N, C) probabilities for one window's (N, D) vectors, weighting experts by similarity.
 
-        The shares sum to 1, but may leave the range from 0 to 1.
+        They sum to 1, but may leave the range from 0 to 1.
         """
         vectors = (vectors - self.mean) / self.spread
-        shares = vectors @ self.slopes + self.offsets[:, None]
-        own = _signature(vectors, shares.mean(0).clamp(0, 1), focus)
-        return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), shares)
+        probabilities = vectors @ self.slopes + self.offsets[:, None]
+        own = _signature(vectors, probabilities.mean(0).clamp(0, 1), focus)
+        return torch.einsum("e,enc->nc", (SHARPNESS * self.signatures @ own).softmax(0), probabilities)
 
 
-def consult(swarms: Sequence[RidgeExperts], vectors: Tensor, focuses: Sequence[int]) -> Tensor:
-    """Each swarm counts by its size. Cosines do not compare across swarms: each has its own centre."""
+def predict_with_swarms(swarms: Sequence[RidgeExperts], vectors: Tensor, focuses: Sequence[int]) -> Tensor:
+    """Average the swarms' predictions, weighted by size. Their cosines cannot be compared with each other."""
     with torch.autocast(vectors.device.type, enabled=False):
-        shares = torch.stack([swarm(vectors, focus) for swarm, focus in zip(swarms, focuses, strict=True)])
+        probabilities = torch.stack(
+            [swarm(vectors, focus) for swarm, focus in zip(swarms, focuses, strict=True)]
+        )
         sizes = vectors.new_tensor([len(swarm.slopes) for swarm in swarms])
-        return vote(shares, torch.stack([swarm.known for swarm in swarms]), sizes / sizes.sum())
+        return vote(probabilities, torch.stack([swarm.known for swarm in swarms]), sizes / sizes.sum())
 
 
-def vote(shares: Tensor, known: Tensor, weights: Tensor) -> Tensor:
-    """The mean of (V, N, C) class shares by (V,) weights, where voters know only their (V, C) classes.
+def vote(probabilities: Tensor, known: Tensor, weights: Tensor) -> Tensor:
+    """Average the (V, N, C) probabilities of V voters, each of which knows only its (V, C) `known` classes.
 
-    A voter has no say on a class that it lacks. It takes that share from the others, and divides the rest.
+    For a class that it lacks, a voter takes the others' probability, and scales its own to the remainder.
     """
     if not (known == known[0]).all():
-        says = weights[:, None] * known
-        by_others = torch.einsum("vc,vnc->nc", says / says.sum(0).clamp(min=1e-12), shares).clamp(0, 1)
+        votes = weights[:, None] * known
+        by_others = torch.einsum("vc,vnc->nc", votes / votes.sum(0).clamp(min=1e-12), probabilities).clamp(
+            0, 1
+        )
         taken = by_others * ~known[:, None]
-        shares = shares * known[:, None] * (1 - taken.sum(2, keepdim=True)).clamp(min=0) + taken
-    return torch.einsum("v,vnc->nc", weights, shares)
+        probabilities = probabilities * known[:, None] * (1 - taken.sum(2, keepdim=True)).clamp(min=0) + taken
+    return torch.einsum("v,vnc->nc", weights, probabilities)
 
 
-def _signature(vectors: Tensor, shares: Tensor, focus: int) -> Tensor:
-    """The direction of the mean vector of the class `focus`, such as the tumour."""
-    return functional.normalize((shares[:, focus].square() + 1e-3) @ vectors, dim=0)
+def _signature(vectors: Tensor, probabilities: Tensor, focus: int) -> Tensor:
+    """Return the unit mean vector of the class `focus`, such as the tumour."""
+    return functional.normalize((probabilities[:, focus].square() + 1e-3) @ vectors, dim=0)
 
 
 def solve(cases: Sequence[tuple[Tensor, Tensor]], focus: int, ridge: float) -> dict[str, Tensor]:
-    """A RidgeExperts's tensors, from each case's (N, D) vectors and (N, C) class shares."""
-    totals = torch.stack([shares.sum(0) for _, shares in cases]).sum(0)
+    """Fit the tensors of a RidgeExperts to each case's (N, D) vectors and (N, C) targets."""
+    totals = torch.stack([probabilities.sum(0) for _, probabilities in cases]).sum(0)
     balance = torch.tensor(class_weights(totals.double().numpy(), 0.5), dtype=torch.float32)
     count = sum(len(vectors) for vectors, _ in cases)
     mean = torch.stack([vectors.float().sum(0) for vectors, _ in cases]).sum(0) / count
     squares = torch.stack([(vectors - mean).square().sum(0) for vectors, _ in cases])
     spread = (squares.sum(0) / count).sqrt() + 1e-3
 
-    def moments(vectors: Tensor, shares: Tensor) -> Tensor:
-        """Weighted sums of (vector, 1) times (vector, 1, shares). Its entry for 1 times 1 is the weight."""
-        inputs, targets = functional.pad((vectors - mean) / spread, (0, 1), value=1), shares * balance
+    def moments(vectors: Tensor, probabilities: Tensor) -> Tensor:
+        """Return the weighted sums of (vector, 1) times (vector, 1, targets): the normal equations."""
+        inputs, targets = functional.pad((vectors - mean) / spread, (0, 1), value=1), probabilities * balance
         weighted = inputs * targets.sum(1, keepdim=True)
         return torch.cat([weighted.T @ inputs, inputs.T @ targets], 1)
 
@@ -123,7 +127,9 @@ def solve(cases: Sequence[tuple[Tensor, Tensor]], focus: int, ridge: float) -> d
         mixed = (own / own[width, width] + pooled / pooled[width, width]) / 2
         solutions.append(torch.linalg.solve(mixed[:, : width + 1] + penalty, mixed[:, width + 1 :]))
     stacked = torch.stack(solutions)
-    signatures = torch.stack([_signature((v - mean) / spread, shares, focus) for v, shares in cases])
+    signatures = torch.stack(
+        [_signature((v - mean) / spread, probabilities, focus) for v, probabilities in cases]
+    )
     found = {"slopes": stacked[:, :width], "offsets": stacked[:, width], "signatures": signatures}
     return {"mean": mean, "spread": spread} | found
 
@@ -174,7 +180,7 @@ def fit_experts(
 
 
 def _window(run: Run) -> int:
-    """A training tile holds the largest objects whole."""
+    """Return the side of the encoded windows: at least a training tile, which holds any object whole."""
     return max(AUTO_WINDOW, run.plan.training.tile or 0)
 
 
@@ -200,7 +206,7 @@ def _encode_case(
 ) -> None:
     classes = len(run.settings.classes)
     tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=_window(run)))
-    vectors, shares = [], [torch.zeros(0, classes)]
+    vectors, probabilities = [], [torch.zeros(0, classes)]
     for index in varied(tiles.counts[:, :-1], windows):
         tile, network = tiles.tile(index), features()
         width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.locations[index].view.size)
@@ -208,8 +214,8 @@ def _encode_case(
         with run.device.autocast():
             found = examples_of(tile, network, run.device.images(tile.image[None])[0], classes)
         vectors.append(found[0].half().cpu())
-        shares.append(found[1])
-    joined = torch.cat(shares)
+        probabilities.append(found[1])
+    joined = torch.cat(probabilities)
     kept = varied(joined.numpy(), EXAMPLES)
     examples = {"vectors": torch.cat(vectors or [torch.zeros(0, 0)])[kept], "shares": joined[kept]}
     save_file(on_cpu(examples), folder / "examples.safetensors")

@@ -1,4 +1,4 @@
-"""Other hospitals' swarms, as voices in the teacher."""
+"""Loading other hospitals' swarm files, whose experts join the teacher."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class ImportedExperts:
 
 
 def load_imported(run: Run, features: Callable[[], PatchFeatures]) -> tuple[ImportedExperts, ...]:
-    """Each swarm of the study, unpacked into a stage. The one with the most annotations comes first."""
+    """Unpack each of the study's swarm files into a stage, the one with the most annotations first."""
     imported = []
     for swarm in sorted(run.swarms, key=lambda swarm: (-swarm.header.annotated_mm2, swarm.key)):
         swarm.require_fit(run.settings, run.frozen_encoder)

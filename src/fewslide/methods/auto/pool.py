@@ -1,4 +1,4 @@
-"""A bounded, varied sample of the unannotated slides, so that more of them cost little more."""
+"""Sampling a fixed number of windows from the unannotated slides, so that more slides cost little more."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,13 +16,13 @@ from fewslide.study.table import Row
 from fewslide.tasks.windows import value_shares
 
 MIN_WINDOWS = 2
-"""Of a slide, on average. Finding a slide's tissue and artefacts is not worth fewer."""
+"""The fewest windows a slide, on average. Finding a slide's tissue and artefacts is not worth fewer."""
 
 Pool = dict[Row, tuple[Window, ...]]
 
 
 def in_turns(rows: Sequence[Row], seed: int) -> list[Row]:
-    """Every case before any case's second slide, and within that the sites in turn."""
+    """Shuffle the rows so that each case comes once before any comes twice, and the sites take turns."""
     by_key = sorted(rows, key=lambda row: row.slide.key)
     of_case, of_site, turns = Counter[str](), Counter[tuple[str, int]](), {}
     for index in np.random.default_rng(seed).permutation(len(rows)):
@@ -49,7 +49,7 @@ def sample_windows(
     grid: tuple[int, int],
     budget: int,
 ) -> Pool:
-    """Windows on the areas, shared evenly between slides. What small slides cannot use goes to the rest."""
+    """Draw `budget` windows on the areas, evenly between slides. Large slides make up for small ones."""
     ranked = {}
     for row in track(in_turns(rows, settings.seed)[: -(-budget // MIN_WINDOWS)], "Sampling tissue"):
         view, tissue = row.slide.at(settings.mpp), area_of(row)

@@ -1,4 +1,4 @@
-"""Our own recipe: closed-form experts and a fine-tuned network teach a light student, in two rounds."""
+"""The `auto` method: ridge experts and a fine-tuned network teach a light student, in two rounds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,9 +31,8 @@ TEACHERS: dict[str, type[EnsembleTeacher]] = {"segment": SegmentationTeacher, "d
 def auto(run: Run) -> Outcome:
     """Self-train in two rounds. The validation cases check the first, and teach in the second."""
     kind, everyone = TEACHERS[run.settings.task], run.annotated + run.validation
-    features = Frozen(
-        PatchFeatures, run.frozen_encoder, run.settings.device
-    )  # A gated one fails here, early.
+    # A gated encoder fails here, before any training.
+    features = Frozen(PatchFeatures, run.frozen_encoder, run.settings.device)
     imported, overlap = load_imported(run, features), kind.window_overlap(run.config)
     grid = max(AUTO_WINDOW, 3 * overlap), overlap
     pool = choose_pool(run, grid)
@@ -42,13 +41,13 @@ def auto(run: Run) -> Outcome:
     def label(teacher: EnsembleTeacher, half: Sequence[Row]) -> list[Sample]:
         return run.label([(row, teacher) for row in half], places=pool, grid=grid)
 
-    tuned = fit_supervised(run) if run.annotated else _borrowed(imported, pool)
+    tuned = fit_supervised(run) if run.annotated else _imported_generalist(imported, pool)
     experts = kind.fit_experts(run, features, run.annotated)
     teacher = _with_best_share(
         kind(tuned, experts, AutoSettings.of(run.settings).expert_share, imported=imported), gate
     )
     labelled = label(teacher, rows[::2])
-    student = _learn(run, "Student", run.annotated, labelled, tuned) if pool else tuned
+    student = _fit_student(run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
     hurt = gate.prefers(tuned, student)
     findings = {
@@ -62,10 +61,9 @@ def auto(run: Run) -> Outcome:
     validated = replace(teacher, tuned=best).final_model(run)
     teacher = replace(teacher, tuned=best, experts=kind.fit_experts(run, features, everyone))
     labelled = [] if hurt else labelled + label(teacher, rows[1::2])
-    final = _learn(run, "Final model", everyone, labelled, best, validation=(), averaged=True)
-    trainings = [
-        own for own in dict.fromkeys([tuned, student, final]) if own.name
-    ]  # A borrowed one has none.
+    final = _fit_student(run, "Final model", everyone, labelled, best, validation=(), averaged=True)
+    # An imported generalist was not trained here, and has no name.
+    trainings = [own for own in dict.fromkeys([tuned, student, final]) if own.name]
     model = replace(teacher, tuned=final).final_model(run, like=validated)
     return Outcome(model, trainings, labelled, validated, {"auto": findings})
 
@@ -74,15 +72,15 @@ def _shared_experts(run: Run) -> int:
     return sum(swarm.header.experts for swarm in run.swarms)
 
 
-def _borrowed(imported: Sequence[ImportedExperts], pool: Pool) -> TrainedModel:
-    """What a study with no annotations of its own starts from."""
+def _imported_generalist(imported: Sequence[ImportedExperts], pool: Pool) -> TrainedModel:
+    """Return an imported generalist, from which a study with no annotations of its own starts."""
     if not pool:
         raise InputError("The swarms teach through unannotated slides, but no tissue was found on any.")
     return imported[0].generalist
 
 
 def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> EnsembleTeacher:
-    """Halve the experts' share, and then drop it, while that is clearly better on the validation cases."""
+    """Try the experts at half weight, then without them, and keep what validates clearly better."""
     for share in (teacher.expert_share / 2, 0):
         rival = replace(teacher, expert_share=share)
         if not gate.prefers(replace(rival, soft=False), replace(teacher, soft=False), restyled=False):
@@ -92,13 +90,17 @@ def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> Ensemble
 
 
 def _pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
-    """The study's own annotations get the share that they would have if all hospitals pooled their cases."""
+    """Return the share of pseudo-labelled tiles in a batch.
+
+    With imported swarms, the study's own annotations get the share that they would have if all hospitals
+    pooled their cases.
+    """
     share, own = AutoSettings.of(run.settings).pseudo_share, len(by_case(annotated))
     shared = _shared_experts(run)
     return 1 - (1 - share) * own / (own + shared) if shared else share
 
 
-def _learn(
+def _fit_student(
     run: Run,
     name: str,
     annotated: Sequence[Sample],
@@ -111,7 +113,7 @@ def _learn(
     if labelled:  # The teacher's labels favour the scarce classes already.
         changes["class_weighting"] = training.class_weighting / 2
     config = start.config()
-    if not annotated:  # A borrowed network is run as this study would run its own.
+    if not annotated:  # An imported network is run as this study would run its own.
         config = run.config.model_copy(update={key: getattr(config, key) for key in NETWORK_FIELDS})
     options |= {"start": start, "config": config, "pseudo_share": _pseudo_share(run, annotated)}
     return run.fit(name, [*annotated, *labelled], changes, **options)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewslide.methods.auto.experts import Experts, consult, fit_experts, vote
+from fewslide.methods.auto.experts import Experts, fit_experts, predict_with_swarms, vote
 from fewslide.methods.auto.teacher import EnsembleTeacher
 from fewslide.models.bundle import Model, ModelConfig
 from fewslide.models.features import Frozen, PatchFeatures
@@ -17,7 +17,7 @@ from fewslide.tasks.samples import Sample, Tile
 from fewslide.tasks.segmentation.soft_labels import dithered
 
 SHARPEN = 1.5
-"""The power of a segmenter's class shares. A blend, and a ridge most of all, is not sure enough."""
+"""The power to which the teacher's probabilities are raised, since an ensemble is underconfident."""
 
 
 class SegmentationTeacher(EnsembleTeacher):
@@ -34,16 +34,16 @@ class SegmentationTeacher(EnsembleTeacher):
         return Model(model.config, _EnsembleSegmenter(model.network, self))
 
     def final_model(self, run: Run, like: TrainedModel | None = None) -> TrainedModel:
-        """A segmenter has learnt what the experts know, and does without them."""
+        """Return the network alone: a segmenter learns what the experts know."""
         return self.tuned
 
 
 def _cells(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The shares of a cell that is labelled in part sum to less than 1, and it counts that much less."""
+    """Return each cell's vector and class fractions. A partly labelled cell sums to less than 1."""
     grid = network(image)
     present = (torch.from_numpy(tile.area) == torch.arange(classes)[:, None, None]).float()
-    shares = functional.adaptive_avg_pool2d(present, (grid.shape[1], grid.shape[2]))
-    return grid.flatten(1).T, shares.flatten(1).T
+    fractions = functional.adaptive_avg_pool2d(present, (grid.shape[1], grid.shape[2]))
+    return grid.flatten(1).T, fractions.flatten(1).T
 
 
 class _EnsembleSegmenter(Network):
@@ -56,7 +56,7 @@ class _EnsembleSegmenter(Network):
         self.swarms = nn.ModuleList(self._swarms)
         self._networks = [tuned, *(other.generalist.load().network for other in imported)]
         self.networks = nn.ModuleList(self._networks)
-        # A student of the swarms alone knows all that they do. Any other network, what its own experts do.
+        # A network knows the classes of its own experts. One that has none learnt those of all the swarms.
         known = [swarm.known for swarm in self._swarms]
         if len(known) < len(self._networks):
             known.insert(0, torch.stack(known).any(0))
@@ -65,22 +65,26 @@ class _EnsembleSegmenter(Network):
             self.features = experts[0].features()
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        opinions = zip(*(network.infer(images, confidence) for network in self._networks), strict=True)
-        mixed = list(map(self._mixed, images, map(self._agreed, opinions)))
+        predictions = zip(*(network.infer(images, confidence) for network in self._networks), strict=True)
+        mixed = list(map(self._add_experts, images, map(self._vote, predictions)))
         return list(map(dithered, mixed)) if self._teacher.soft else mixed
 
-    def _agreed(self, opinions: tuple[Tensor, ...]) -> Tensor:
-        if len(opinions) == 1:
-            return opinions[0]
-        shares = torch.stack(opinions)
-        with torch.autocast(shares.device.type, enabled=False):
-            even = shares.new_full([len(shares)], 1 / len(shares))
-            return vote(shares.flatten(2).mT, self._known.to(shares.device), even).T.reshape(shares.shape[1:])
+    def _vote(self, predictions: tuple[Tensor, ...]) -> Tensor:
+        if len(predictions) == 1:
+            return predictions[0]
+        probabilities = torch.stack(predictions)
+        with torch.autocast(probabilities.device.type, enabled=False):
+            even = probabilities.new_full([len(probabilities)], 1 / len(probabilities))
+            return vote(probabilities.flatten(2).mT, self._known.to(probabilities.device), even).T.reshape(
+                probabilities.shape[1:]
+            )
 
-    def _mixed(self, image: Tensor, shares: Tensor) -> Tensor:
+    def _add_experts(self, image: Tensor, probabilities: Tensor) -> Tensor:
         if self._teacher.expert_share:
             grid = self.features(image)
-            coarse = consult(self._swarms, grid.flatten(1).T, self._focuses).T.unflatten(1, grid.shape[1:])
-            by_experts = functional.interpolate(coarse[None], shares.shape[1:], mode="bilinear")[0]
-            shares = shares.lerp(by_experts, self._teacher.expert_share).clamp(min=0)
-        return functional.normalize(shares.pow(SHARPEN), p=1, dim=0)
+            coarse = predict_with_swarms(self._swarms, grid.flatten(1).T, self._focuses).T.unflatten(
+                1, grid.shape[1:]
+            )
+            by_experts = functional.interpolate(coarse[None], probabilities.shape[1:], mode="bilinear")[0]
+            probabilities = probabilities.lerp(by_experts, self._teacher.expert_share).clamp(min=0)
+        return functional.normalize(probabilities.pow(SHARPEN), p=1, dim=0)

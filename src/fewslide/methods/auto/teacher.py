@@ -1,4 +1,4 @@
-"""A fine-tuned network and the experts as one teacher, whose labels carry its doubt."""
+"""The teacher of `auto`: an ensemble of a fine-tuned network and the experts, which gives soft labels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from fewslide.tasks.samples import Sample
 
 @dataclass(frozen=True)
 class EnsembleTeacher(ABC):
-    """Each task has a subclass."""
+    """What the recipe needs of a teacher. Each task has a subclass."""
 
     tuned: TrainedModel
     experts: Experts | None
     """None in a study with no annotations of its own."""
     expert_share: float
     soft: bool = True
-    """If false, it predicts like any model."""
+    """Whether it gives soft labels. If not, it predicts like any model."""
     imported: tuple[ImportedExperts, ...] = ()
 
     @property
@@ -41,7 +41,7 @@ class EnsembleTeacher(ABC):
     @staticmethod
     @abstractmethod
     def window_overlap(config: ModelConfig) -> int:
-        """Return the overlap that the windows need which the teacher labels."""
+        """Return the overlap between the windows that the teacher labels."""
 
     @abstractmethod
     def load(self) -> Model: ...

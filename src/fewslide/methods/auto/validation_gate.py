@@ -20,11 +20,11 @@ from fewslide.training.steps import score_tiles
 from fewslide.training.tiles import TileSet
 
 PIXELS = 40 * 192**2
-LOOKS = 2
-"""The sites whose colours are furthest from the validation cases'."""
+OTHER_SITES = 2
+"""How many other sites' colours are tried: those furthest from the validation cases'."""
 WINDOWS_OF_SITE = 6
 MARGIN = 0.05
-"""Two validation cases have ranked models wrongly by 0.03, in favour of one that knew only their site."""
+"""The lead that a rival needs. Two validation cases can rank models wrongly by 0.03."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ValidationGate:
     pool: Pool
 
     def score(self, teacher: Teacher, restyled: bool = True) -> float | None:
-        """Half on the cases as they are, and half restyled. None where they hold nothing to score."""
+        """Return the mean of the scores in the cases' own colours and in others', or None without labels."""
         run = self.run
 
         def compute(folder: Path) -> None:
@@ -41,8 +41,8 @@ class ValidationGate:
                 score_tiles, teacher.load(), self._tiles, run.device, run.plan.training.batch or 1
             )
             own = scored()
-            if own is not None and restyled and self._looks:
-                own = (own + fmean(scored(look) or 0 for look in self._looks)) / 2
+            if own is not None and restyled and self._recolourings:
+                own = (own + fmean(scored(recolour) or 0 for recolour in self._recolourings)) / 2
             write_json(folder / "score.json", own)
 
         pool = [[row.slide.key, row.site, row.case, places] for row, places in self.pool.items()]
@@ -51,7 +51,7 @@ class ValidationGate:
         return read_json(stage.folder / "score.json")
 
     def prefers(self, rival: Teacher, favourite: Teacher, restyled: bool = True) -> bool:
-        """Whether the rival is clearly the better."""
+        """Return whether the rival beats the favourite by more than MARGIN."""
         first, second = self.score(rival, restyled), self.score(favourite, restyled)
         return first is not None and second is not None and first > second + MARGIN
 
@@ -62,8 +62,8 @@ class ValidationGate:
         return tiles.varied(max(PIXELS // tiles.side**2, 16))
 
     @cached_property
-    def _looks(self) -> Sequence[Callable[[torch.Tensor], torch.Tensor]]:
-        """Where the table names one site only, each case stands for a site."""
+    def _recolourings(self) -> Sequence[Callable[[torch.Tensor], torch.Tensor]]:
+        """Functions that recolour tiles like other sites. With one site only, each case stands for a site."""
         by_site = len({row.site for row in self.run.study.rows if row.split == "train"}) > 1
         groups: dict[str, list[Callable[[], np.ndarray]]] = {}
         for row, places in self.pool.items():
@@ -72,7 +72,7 @@ class ValidationGate:
         own = _moments(self._tiles.tile(index).image for index in range(len(self._tiles)))
         others = [_moments(read() for read in group[:WINDOWS_OF_SITE]) for group in groups.values()]
         mixes = sorted((moment_match(own, other) for other in others), key=lambda m: -_moved(m, own))
-        return [partial(mixed_densities, mix=torch.tensor(mix[None]).float()) for mix in mixes[:LOOKS]]
+        return [partial(mixed_densities, mix=torch.tensor(mix[None]).float()) for mix in mixes[:OTHER_SITES]]
 
 
 def _moments(pictures: Iterable[np.ndarray]) -> np.ndarray:
@@ -80,6 +80,6 @@ def _moments(pictures: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _moved(mix: np.ndarray, moments: np.ndarray) -> float:
-    """The mean squared change of optical density."""
+    """Return the mean squared change of optical density that `mix` causes."""
     change = mix - np.eye(3)
     return float(np.trace(change.T @ moments @ change))

@@ -14,7 +14,7 @@ from fewslide.tasks.samples import rare
 def calibrated(
     config: ModelConfig, validate: Callable[[], Sequence[Matches]], totals: np.ndarray
 ) -> ModelConfig:
-    """The config with the threshold that suits the validation slides, and with the rare classes named."""
+    """Return the config with the best threshold on the validation slides, and the rare classes' names."""
     states = validate()
     best = Matches.pooled(states).best_confidence() if states else None
     names = [name for name, is_rare in zip(config.classes, rare(totals), strict=True) if is_rare]

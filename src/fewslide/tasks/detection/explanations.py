@@ -1,4 +1,4 @@
-"""The objects on which `explain` shows a detector."""
+"""Choosing and marking the objects that `explain` shows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,19 +11,19 @@ from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
 from fewslide.study.table import Row
 from fewslide.tasks.base import Place
-from fewslide.tasks.detection.matching import claim, first_choices, overlapping
+from fewslide.tasks.detection.matching import first_choices, match_boxes, overlapping
 from fewslide.tasks.samples import Sample
 
 CONTEXT = 2.5
 OF_A_KIND = 4
-"""Kept from one slide."""
+"""The most places kept from one slide for each pair of true and predicted class."""
 
 
 def notable_places(sample: Sample, predicted: Labels, config: ModelConfig) -> Iterator[Place]:
-    """A miss is the worse, the less confident the best find there was."""
+    """Yield the most confident detections of each kind, and the misses that the model was furthest from."""
     row, truth, every = sample.row, sample.labels.boxes, first_choices(predicted.boxes)
     found = every[every.scores >= config.confidence]
-    taken = claim(found, truth, same_class=False)
+    taken = match_boxes(found, truth, same_class=False)
     nearly = np.zeros(len(truth))
     near, owner, _ = overlapping(every, truth)
     np.maximum.at(nearly, owner, every.scores[near])
@@ -59,7 +59,7 @@ def place_at(
 
 
 def saliency_target(output: Tensor, class_index: int, box: Sequence[float]) -> Tensor | None:
-    """The log of the highest confidence in the class among the finds centred in the box."""
+    """Return the log of the class's highest confidence among the detections centred in the box."""
     centres, corners = (output[:, :2] + output[:, 2:4]) / 2, output.new_tensor(box)
     inside = ((centres >= corners[:2]) & (centres <= corners[2:])).all(1)
     scores = output[inside & (output[:, 5] == class_index), 4]

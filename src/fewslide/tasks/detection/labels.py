@@ -56,7 +56,7 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
 
 
 def _ignored(annotation: Annotation, slide: Slide, settings: Settings) -> np.ndarray:
-    """The polygons to ignore. A point to ignore is as large as any other."""
+    """Return the polygons to ignore. An ignored point becomes a square of `point_size_um`."""
     parts = parts_of(annotation.geometries[annotation.values == UNLABELLED])[0]
     points = shapely.get_dimensions(parts) == 0
     parts[points] = shapely.buffer(
@@ -66,7 +66,7 @@ def _ignored(annotation: Annotation, slide: Slide, settings: Settings) -> np.nda
 
 
 def _boxes(annotation: Annotation, slide: Slide, settings: Settings) -> Boxes:
-    """An outline gives its box, and a point a box of the stated size. Each part of a shape is one object."""
+    """Return a box for each part of each shape: an outline's bounds, or `point_size_um` round a point."""
     objects = annotation.values != UNLABELLED
     geometries = np.where(
         annotation.one_object, shapely.convex_hull(annotation.geometries), annotation.geometries

@@ -8,9 +8,9 @@ from fewslide.models.encoders import EncoderSpec
 from fewslide.models.networks import Light
 
 RUNNERS_UP_BELOW = 0.05
-"""Asked for this confidence or less, as for AP, a detector gives a box for each class that it may have."""
+"""At this confidence or less, as for AP, an object gets a box for each likely class, not just the best."""
 Objects = tuple[Tensor, Tensor, Tensor]
-"""Of one image: (N, 4) boxes, their (N,) objectness, and their (N, C) class probabilities."""
+"""One image's (N, 4) boxes, their (N,) objectness, and their (N, C) class probabilities."""
 
 
 class LightDetector(Light):
@@ -24,7 +24,7 @@ class LightDetector(Light):
         self.head.out.bias = nn.Parameter(torch.tensor([-3.0] + [0.0] * (4 + classes)))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Centre logits (B, h, w), boxes in image pixels (B, h, w, 4), and class logits (B, h, w, C)."""
+        """Return centre logits (B, h, w), boxes in pixels (B, h, w, 4), and class logits (B, h, w, C)."""
         maps = self.maps(images).permute(0, 2, 3, 1)
         ys, xs = ((torch.arange(side, device=maps.device) + 0.5) * self.STRIDE for side in maps.shape[1:3])
         cells = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)
@@ -50,7 +50,7 @@ class LightDetector(Light):
 
 
 def box_rows(boxes: Tensor, objectness: Tensor, probabilities: Tensor, confidence: float) -> Tensor:
-    """Objects as the rows that `Network.infer` gives."""
+    """Convert objects to the (N, 6) rows that `Network.infer` returns."""
     scores = objectness[:, None] * probabilities
     wanted = scores >= confidence
     if confidence > RUNNERS_UP_BELOW:

@@ -13,7 +13,7 @@ RECALLS = np.linspace(0, 1, 101)
 
 
 def overlapping(first: Boxes, second: Boxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices and IoU of every pair that meets, in time that follows the number of such pairs."""
+    """Return the indices and IoU of every pair of boxes that meets, found with a spatial index."""
     i, j = shapely.STRtree(shapely.box(*second.xyxy.T)).query(shapely.box(*first.xyxy.T))
     a, b = first.xyxy[i], second.xyxy[j]
     shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).prod(axis=1)
@@ -29,9 +29,9 @@ def most_confident_first(boxes: Boxes) -> Boxes:
 
 
 def objects_of(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
-    """Rows with the very same box are one object, with its runner-up classes.
+    """Return the row of each object's most confident class, and the object of each row.
 
-    Gives the row of each object's most confident class, and the object of each row.
+    Rows with identical boxes are one object, with its runner-up classes.
     """
     order = np.argsort(-boxes.scores, kind="stable")
     corners = np.ascontiguousarray(boxes.xyxy[order], float).view("V32").ravel()
@@ -43,12 +43,12 @@ def objects_of(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def first_choices(boxes: Boxes) -> Boxes:
-    """One row for each object, the most confident first."""
+    """Return each object's most confident row, in order of falling confidence."""
     return boxes[objects_of(boxes)[0]]
 
 
 def suppress(boxes: Boxes, iou: float) -> Boxes:
-    """Non-maximum suppression across classes, so that each object is left with one box."""
+    """Apply non-maximum suppression across classes, so that each object is left with one box."""
     boxes = most_confident_first(boxes)
     first, owners = objects_of(boxes)
     i, j, shared = overlapping(boxes[first], boxes[first])
@@ -62,8 +62,8 @@ def suppress(boxes: Boxes, iou: float) -> Boxes:
     return boxes[np.sort(once[kept[owners[once]]])]
 
 
-def claim(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
-    """For each found box, most confident first, the index of the true box that it takes, or -1."""
+def match_boxes(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
+    """Match boxes greedily. Return for each found box, sorted by confidence, its true box's index or -1."""
     i, j, shared = overlapping(found, truth)
     possible = (shared >= MATCH_IOU) & ((found.classes[i] == truth.classes[j]) | (not same_class))
     i, j, shared = i[possible], j[possible], shared[possible]
@@ -75,14 +75,14 @@ def claim(found: Boxes, truth: Boxes, same_class: bool) -> np.ndarray:
 
 
 def _curve(hits: np.ndarray, found: np.ndarray, truth: float) -> np.ndarray:
-    """The best precision at each of RECALLS or above, from running counts taken at each hit."""
+    """Return the best precision at each of RECALLS or above, from running counts taken at each hit."""
     best = np.maximum.accumulate((hits / np.maximum(found, 1))[::-1])[::-1]
     return np.append(best, 0)[np.searchsorted(hits / truth, RECALLS)]
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Found boxes judged against the truth. Those of several slides are pooled by joining them."""
+    """Predicted boxes matched to the true ones. Several slides are pooled by concatenation."""
 
     scores: np.ndarray
     classes: np.ndarray
@@ -101,9 +101,12 @@ class Matches:
         found = most_confident_first(found)
         first = objects_of(found)[0]
         (chosen, chosen_hit), covers = np.zeros((2, len(found)), bool), np.full(len(found), -1)
-        chosen[first], chosen_hit[first] = True, claim(found[first], truth, same_class=True) >= 0
-        covers[first] = np.append(truth.classes, -1)[claim(found[first], truth, same_class=False)]
-        hit, counts = claim(found, truth, same_class=True) >= 0, np.bincount(truth.classes, minlength=classes)
+        chosen[first], chosen_hit[first] = True, match_boxes(found[first], truth, same_class=True) >= 0
+        covers[first] = np.append(truth.classes, -1)[match_boxes(found[first], truth, same_class=False)]
+        hit, counts = (
+            match_boxes(found, truth, same_class=True) >= 0,
+            np.bincount(truth.classes, minlength=classes),
+        )
         return cls(found.scores, found.classes, hit, chosen, chosen_hit, covers, counts)
 
     @classmethod
@@ -114,7 +117,7 @@ class Matches:
         return cls(truth=truth, **{name: np.concatenate(column)[order] for name, column in columns.items()})
 
     def precision_curves(self) -> np.ndarray:
-        """(C, 101): the best precision at each of RECALLS or above. NaN for a class that the truth lacks."""
+        """Return (C, 101): the best precision at each of RECALLS or above, or NaN for an absent class."""
         curves = np.full((len(self.truth), len(RECALLS)), np.nan)
         for index in np.flatnonzero(self.truth):
             ranks = np.flatnonzero(self.hit[self.classes == index]) + 1
@@ -122,7 +125,7 @@ class Matches:
         return curves
 
     def scores_at(self, confidence: float) -> dict[str, np.ndarray]:
-        """By class: AP50 over all boxes, and recall and precision of those with `confidence` or more."""
+        """Return each class's AP50 over all boxes, and its recall and precision at `confidence`."""
         kept = self.chosen & (self.scores >= confidence)
         hits, found = (
             np.bincount(self.classes[k], minlength=len(self.truth)) for k in (kept & self.chosen_hit, kept)
@@ -132,7 +135,7 @@ class Matches:
             return {"ap50": ap50, "recall": hits / self.truth, "precision": hits / found}
 
     def confusion(self, confidence: float) -> np.ndarray:
-        """(C + 1, C + 1), truth by row. The last row holds false finds, and the last column misses."""
+        """Return (C + 1, C + 1) counts, truth by row. The last row is false finds, the last column misses."""
         kept, classes = self.chosen & (self.scores >= confidence), len(self.truth)
         matrix = np.zeros((classes + 1, classes + 1), np.int64)
         np.add.at(matrix, (self.covers[kept], self.classes[kept]), 1)
@@ -140,7 +143,7 @@ class Matches:
         return matrix
 
     def best_confidence(self) -> float | None:
-        """The threshold with the highest F1, midway between two boxes. None if nothing true was found."""
+        """Return the threshold with the highest F1, midway between two scores, or None without a hit."""
         hit, scores = self.chosen_hit[self.chosen], self.scores[self.chosen]
         if not hit.any():
             return None
@@ -149,7 +152,7 @@ class Matches:
 
 
 def resampled_ap(cases: Sequence[Matches], counts: np.ndarray) -> np.ndarray:
-    """(D, C): the AP50 of each class, with the cases pooled as often as a row of (D, cases) `counts` says."""
+    """Return (D, C) AP50 for D bootstrap draws. `counts` (D, cases) says how often each case is drawn."""
     owners = np.repeat(np.arange(len(cases)), [len(case.scores) for case in cases])
     scores, classes, hit = (
         np.concatenate([getattr(c, k) for c in cases]) for k in ("scores", "classes", "hit")

@@ -26,7 +26,7 @@ def features(predicted: Labels, view: View, config: ModelConfig, editable: bool 
 
 
 def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:
-    """A row for each section that holds objects. There is no total: serial sections repeat objects."""
+    """Return a row for each section with objects. There is no total: serial sections repeat objects."""
     tissue = find_tissue(view.slide, True)
     sections = find_sections(tissue)
     boxes = first_choices(predicted.boxes)

@@ -55,7 +55,7 @@ def crops(labels: Labels, view: View, chosen: Sequence[int], zoom_out: float) ->
 
 
 def gallery(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image | None:
-    """Crops of the finds of rare classes, the most confident first. None if there is no such find."""
+    """Return a sheet of the rare classes' detections, the most confident first, or None without any."""
     boxes = first_choices(labels.boxes)
     boxes = boxes[np.isin(boxes.classes, [config.classes.index(name) for name in config.rare_classes])]
     if not len(boxes):

@@ -1,4 +1,4 @@
-"""A detector whose finds are looked at again, through a frozen encoder."""
+"""A detector whose objects are classified a second time, by a linear probe on a frozen encoder."""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ MAX_SPREAD = 0.5
 
 
 class WithSecondOpinion(Network):
-    """The detector finds the objects. A linear map of the encoder's vector at each has a say in its class."""
+    """Mixes a detector's class probabilities with a linear probe's, and corrects its box sizes."""
 
     def __init__(self, detector: LightDetector, features: PatchFeatures, spec: OpinionSpec) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class WithSecondOpinion(Network):
 
     def objects(self, images: Tensor, confidence: float) -> list[Objects]:
         found = zip(images, self.detector.objects(images, confidence), strict=True)
-        return [self._reviewed(image, *objects) for image, objects in found]
+        return [self._reclassified(image, *objects) for image, objects in found]
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         return [box_rows(*objects, confidence) for objects in self.objects(images, confidence)]
@@ -44,10 +44,11 @@ class WithSecondOpinion(Network):
             probabilities,
         )
 
-    def _reviewed(self, image: Tensor, boxes: Tensor, objectness: Tensor, probabilities: Tensor) -> Objects:
-        likely = (
-            objectness > RUNNERS_UP_BELOW
-        )  # The encoder is slow, so it sees only the tiles that hold these.
+    def _reclassified(
+        self, image: Tensor, boxes: Tensor, objectness: Tensor, probabilities: Tensor
+    ) -> Objects:
+        # The encoder is slow, so it sees only the tiles that hold likely objects.
+        likely = objectness > RUNNERS_UP_BELOW
         if likely.any():
             probabilities = probabilities.index_put(
                 (likely,), self._mixed(image, boxes[likely], probabilities[likely])
@@ -59,10 +60,10 @@ class WithSecondOpinion(Network):
         return probabilities.clamp(min=1e-20).log().lerp(opinion, self._spec.share).softmax(1)
 
     def _resized(self, boxes: Tensor, classes: Tensor) -> Tensor:
-        """A detector draws a scarce class at the size of the common ones, such as a large cell's nucleus.
+        """Move each box's size towards that of its class.
 
-        So a box moves towards its class's size, but only away from the common size, and by no more than the
-        two differ. A class of the common size is left alone.
+        A detector draws a rare class at the size of the common ones, such as a large cell's nucleus. A box
+        moves only away from the common size, and by no more than the two sizes differ.
         """
         counts, typical = boxes.new_tensor(self._spec.counts), boxes.new_tensor(self._spec.log_sizes)
         uniform = (counts > 0) & (boxes.new_tensor(self._spec.log_spreads) <= MAX_SPREAD)

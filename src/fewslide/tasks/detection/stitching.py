@@ -23,7 +23,7 @@ def boxes_from(output: Tensor, iou: float) -> Boxes:
 
 
 class BoxStitcher:
-    """A window keeps the boxes centred in its own part, which ends halfway into each overlap.
+    """Joins windows' boxes. Each window keeps those centred in it, up to halfway into each overlap.
 
     The overlap exceeds the largest object, so those boxes are never cut. Parts reach a little further,
     since two windows may disagree on a centre; suppression over the slide then removes the twins.

@@ -22,10 +22,10 @@ SPREAD = 0.16
 """The standard deviation of an object's peak, as a share of its size."""
 BOX_WEIGHT = 2.0
 LARGE_PX = 128
-"""Boxes start at 32 px, where IoU has almost no gradient towards one this large. Its log size has."""
+"""Larger boxes also get a loss on their log size: boxes start at 32 px, where IoU has almost no gradient."""
 SECONDS_PER_MEGAPIXEL = 0.76
 LIKELY = 0.3
-"""Soft pseudo-labels count by their scores. A tile holds an object from this amount on."""
+"""The sum of soft labels' scores from which a tile counts as holding an object."""
 
 
 def sizes(samples: Sequence[Sample], mpp: float) -> Sizes:
@@ -54,7 +54,7 @@ def draw_weights(counts: np.ndarray, pseudo: bool, totals: np.ndarray, oversampl
 
 
 def loss(output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
-    """Focal loss on a soft peak for each object; near the peak, its box and its class.
+    """Return a focal loss on each object's centre peak, plus box and class losses near the peak.
 
     Unlabelled cells have no loss. Each object counts once for box and class, whatever its size. A box with
     a score below 1, from a teacher, has a peak that high and counts that much.
@@ -83,7 +83,7 @@ def _box_loss(found: Tensor, true: Tensor) -> Tensor:
 
 
 def _targets(tile: Tile, class_count: int) -> tuple[np.ndarray, ...]:
-    """For each cell: the peak's height and weight, its share in its object, and that box and its classes."""
+    """Return for each cell the peak's height and weight, its share of its object, and that box and class."""
     labelled = tile.area[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] != UNLABELLED
     peak, share = np.zeros((2, *labelled.shape), np.float32)
     weight = labelled.astype(np.float32)

@@ -26,7 +26,7 @@ STRIDES = (8, 16, 32)
 
 
 class YoloDetector(CompilableNetwork):
-    """Ultralytics' layers, with our own decoding: in fp32, and only of the cells that hold a find."""
+    """Ultralytics' layers with our own decoding, in fp32 and only for cells that hold a detection."""
 
     def __init__(self, architecture: str, classes: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class YoloDetector(CompilableNetwork):
         return self.yolo.model[9]
 
     def compute_maps(self, images: Tensor) -> Tensor:
-        """(B, 4 * bins + C, cells): logits of each edge's distance from the cell, then of the classes."""
+        """Return (B, 4 * bins + C, cells): logits of each edge's distance from the cell, then of classes."""
         self.yolo.model[-1].training = True  # The head alone, which then leaves its outputs undecoded.
         outputs = self.yolo(images)
         return torch.cat([outputs["boxes"], outputs["scores"]], 1).float()
@@ -59,7 +59,7 @@ class YoloDetector(CompilableNetwork):
         return found
 
     def _cells(self, images: Tensor) -> Tensor:
-        """(cells, 3): the x and y of each cell's centre, and its side."""
+        """Return (cells, 3): the x and y of each cell's centre, and its side."""
         levels = []
         for stride in STRIDES:
             ys, xs = (
@@ -87,7 +87,7 @@ def check_amp_offline(model: nn.Module) -> bool:
 
 
 def coco_weights(architecture: str) -> Any:
-    """Ultralytics' model trained on COCO, downloaded once."""
+    """Return Ultralytics' model trained on COCO, which is downloaded once."""
     path = Path(torch.hub.get_dir()) / "checkpoints" / f"{architecture}.pt"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

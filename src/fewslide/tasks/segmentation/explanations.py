@@ -1,4 +1,4 @@
-"""The tiles on which `explain` shows a segmenter."""
+"""Choosing the tiles that `explain` shows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +20,7 @@ CONTEXT = 1.0
 
 
 def notable_places(sample: Sample, predicted: Labels, config: ModelConfig) -> Iterator[Place]:
-    """For each cell of the confusion matrix, the tile that adds most. A success should show a border."""
+    """Yield the tile that adds most to each cell of the confusion matrix. Successes favour borders."""
     row, truth, count = sample.row, sample.labels.area, len(config.classes)
     view = row.slide.at(config.mpp)
     tiles = [tile for tile in whole_tiles(view.size, TILE) if truth.touches(tile.level0(view.scale))]
@@ -47,7 +47,7 @@ def place_at(
 
 
 def saliency_target(output: Tensor, class_index: int, box: Sequence[float]) -> Tensor:
-    """The class's log odds, summed over the pixels that were given it or, if there are none, over all."""
+    """Return the class's log odds, summed over the pixels predicted as it, or else over all."""
     left, top, right, bottom = map(round, box)
     inside = output[:, top:bottom, left:right].clamp(min=1e-20)
     others = inside[torch.arange(len(inside)) != class_index].sum(0)
@@ -60,4 +60,4 @@ def caption(place: Place) -> str:
 
 
 def frame(picture: np.ndarray, corners: np.ndarray) -> None:
-    """The place is the whole picture, and needs no frame."""
+    """Draw nothing: the place is the whole picture."""

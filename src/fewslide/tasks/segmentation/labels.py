@@ -50,7 +50,7 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
 
 
 def _in_painting_order(annotation: Annotation, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The polygons and their values. Large ones come first, so that the inner of two nested ones wins."""
+    """Return the polygons and their values, largest first, so that the inner of two nested ones wins."""
     polygons, owners = owned_polygons(annotation.geometries)
     annotation.skipped["are points or lines"] = len(annotation.geometries) - len(np.unique(owners))
     values = annotation.values[owners]

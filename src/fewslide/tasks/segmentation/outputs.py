@@ -20,7 +20,7 @@ from fewslide.study.sorting import MASK
 from fewslide.tasks.windows import windows_on
 
 SPECK_PX = 32
-"""UNet++ decides each pixel alone. Its specks would be most of the shapes, and too many for QuPath."""
+"""Smaller shapes from UNet++ are dropped. It decides each pixel alone, and leaves too many for QuPath."""
 
 
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
@@ -45,7 +45,7 @@ def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dic
 
 
 def _area_columns(classes: Sequence[str]) -> list[str]:
-    """The summary's column for each class. A class named like one of our own areas is told apart from it."""
+    """Return each class's column in the summary, with a suffix where it would clash with one of ours."""
     return [
         f"{name} mm2" + " (class)" * (normalise_name(name) in ("tissue", "unreadable")) for name in classes
     ]

@@ -34,7 +34,7 @@ def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours:
 
 
 def crop_classes(labels: Labels, view: View, classes: int, zoom_out: float) -> np.ndarray:
-    """A tile has the class that fills over half of it."""
+    """Return the class that fills over half of each tile, or -1."""
     shares = value_shares(labels.area, view, _tiles(view, zoom_out), classes)
     return np.where(shares.max(axis=1) > 0.5, shares.argmax(axis=1), -1)
 

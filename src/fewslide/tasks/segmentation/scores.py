@@ -17,7 +17,7 @@ from fewslide.tasks.windows import windows_on
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """(C, C + 1) counts of labelled pixels: truth by row, and in the last column those given no class."""
+    """Return (C, C + 1) counts of labelled pixels, truth by row. The last column is those given no class."""
     labelled = truth != UNLABELLED
     pairs = truth[labelled].astype(np.int32) * (classes + 1) + np.minimum(predicted[labelled], classes)
     return np.bincount(pairs, minlength=classes * (classes + 1)).reshape(classes, classes + 1)

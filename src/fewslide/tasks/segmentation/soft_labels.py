@@ -14,7 +14,7 @@ REACH = 8
 
 
 def dithered(probabilities: Tensor) -> Tensor:
-    """(C, H, W) scores of 1 and 0, with each pixel's class drawn by its probabilities.
+    """Return (C, H, W) one-hot scores, with each pixel's class drawn by its probabilities.
 
     Over a few pixels, cross-entropy on such labels is that on the probabilities. So soft labels are stored,
     cut and turned like any others, in a byte a pixel.

@@ -13,7 +13,7 @@ from fewslide.slides.tissue import find_stained
 
 
 def best_class(scores: Tensor) -> np.ndarray:
-    """(C, H, W) to (H, W) uint8. On a CPU, `max` over channels is several times faster than `argmax`."""
+    """Return the (H, W) uint8 argmax of (C, H, W) scores. On a CPU, `max` is several times faster."""
     return scores.max(0).indices.to(torch.uint8).cpu().numpy()
 
 
