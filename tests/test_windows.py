@@ -15,9 +15,9 @@ from torch import nn
 import fewslide
 from fewslide.files import OutputFolder
 from fewslide.models.device import Device
-from fewslide.study import presets
 from fewslide.study.config import overridden
 from fewslide.synthetic import tumour
+from fewslide.tasks.segmentation.settings import PRESETS
 from fewslide.training import loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it imitates Windows through /proc")
@@ -93,8 +93,8 @@ def test_training_and_predicting_twice_into_the_same_folders(tumour_study, like_
 
 
 def test_generating_the_demo_and_exporting_its_swarm(like_windows, tmp_path, monkeypatch):
-    for key, preset in presets.PRESETS.items():
-        monkeypatch.setitem(presets.PRESETS, key, overridden(preset, BRIEF))
+    for key, preset in PRESETS.items():
+        monkeypatch.setitem(PRESETS, key, overridden(preset, BRIEF))
     with OutputFolder(tmp_path / "cohort") as folder:
         tumour.write_cohort(folder, size=(352, 288), rounds=1)
     assert fewslide.swarm_export(folder.path / "study.toml", tmp_path / "a.swarm").exists()

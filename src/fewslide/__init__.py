@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from fewslide.errors import InputError
+
 if TYPE_CHECKING:
     from fewslide.workflows.check import check
     from fewslide.workflows.compare import compare

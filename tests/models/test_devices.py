@@ -109,7 +109,7 @@ def test_replicas_are_refused_on_windows(monkeypatch, tmp_path):
 def test_yolo_mixes_precision_where_ultralytics_would_and_downloads_nothing(
     plug_in, monkeypatch, kind, name, mixed
 ):
-    fitting = pytest.importorskip("fewslide.runs.yolo_fitting", exc_type=InputError)
+    fitting = pytest.importorskip("fewslide.training.yolo", exc_type=InputError)
     from ultralytics.engine import trainer
 
     plug_in(name)

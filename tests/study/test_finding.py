@@ -10,7 +10,6 @@ import openpyxl
 import pytest
 import scanners
 import tifffile
-from fewslide.tasks.area_labels import read_area_labels
 from helpers import feature, geojson, noise, pyramid
 from PIL import Image
 from shapely import Point, box
@@ -19,6 +18,7 @@ import fewslide
 from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window
 from fewslide.study.sorting import slides_and_masks
+from fewslide.tasks.segmentation.labels import read_labels
 
 SIZE = 96, 64
 LEFT, RIGHT = np.zeros((2, 64, 96), np.uint8)
@@ -51,7 +51,7 @@ def drafted(folder):
 
 def areas(study):
     """The labelled pixels of each class."""
-    labels = [read_area_labels(row, study.settings, []) for row in study.rows if row.annotations]
+    labels = [read_labels(row, study.settings, []) for row in study.rows if row.annotations]
     values = [each.area.read(1, Window(0, 0, *SIZE)) for each in labels]
     return {name: int((np.array(values) == index).sum()) for index, name in enumerate(study.settings.classes)}
 
