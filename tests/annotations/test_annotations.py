@@ -11,8 +11,8 @@ from shapely import box
 
 from fewslide import InputError
 from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.formats.qupath import parse_geojson
 from fewslide.annotations.geojson_writer import predicted_feature, write_geojson
-from fewslide.annotations.qupath import parse_geojson
 from fewslide.annotations.shapes import polygons_of
 from fewslide.annotations.tracing import trace
 from fewslide.slides.grid import Window

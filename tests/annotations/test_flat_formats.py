@@ -13,6 +13,7 @@ from PIL import Image
 from fewslide import InputError
 from fewslide.annotations import reading
 from fewslide.annotations.run_lengths import decompress
+from fewslide.files import read_text
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 
@@ -158,8 +159,10 @@ def test_lists_that_disagree_are_refused(tmp_path):
 
 
 def test_a_file_for_many_images_is_parsed_once_until_it_changes(tmp_path, monkeypatch):
-    parsed, parse = [], reading.read_text
-    monkeypatch.setattr(reading, "read_text", lambda path: parsed.append(path) or parse(path))
+    parsed, parse = [], read_text
+    monkeypatch.setattr(
+        "fewslide.annotations.json.read_text", lambda path: parsed.append(path) or parse(path)
+    )
     read(tmp_path, "a.json", coco({"bbox": [0, 0, 9, 9]}, images=200))
     path, slide = tmp_path / "a.json", Slide.open(tmp_path / "a.png", 1)
     assert reading.listed_images(path)[:2] == ["a.png", "aa.png"]

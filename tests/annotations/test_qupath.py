@@ -13,9 +13,9 @@ from shapely import box
 
 import fewslide
 from fewslide.annotations.conventions import Conventions
+from fewslide.annotations.formats.qupath import parse_geojson
 from fewslide.annotations.geojson_writer import feature, predicted_feature, predicted_features, write_geojson
 from fewslide.annotations.predictions import CHANGED, OwnPredictionError, drop_unreviewed
-from fewslide.annotations.qupath import parse_geojson
 from fewslide.annotations.tracing import trace
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Mosaic

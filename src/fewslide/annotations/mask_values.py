@@ -10,11 +10,12 @@ import numpy as np
 
 from fewslide.annotations.class_masks import CLASS_PLACEHOLDER
 from fewslide.annotations.conventions import IGNORE, Conventions
-from fewslide.annotations.reading import MASK_SUFFIXES
+from fewslide.annotations.formats import MASK_SUFFIXES
 from fewslide.errors import InputError
+from fewslide.slides.formats.base import file_version
 from fewslide.slides.mask_codes import COLOUR, MAX_CLASSES, Histogram, colour_name
 from fewslide.slides.rasters import MaskFile
-from fewslide.slides.readers import file_version, open_mask_file
+from fewslide.slides.readers import open_mask_file
 from fewslide.slides.writers import PREDICTION_MARK
 
 WHITE, WHITE_16_BIT = 255, 65535

@@ -12,7 +12,6 @@ from fewslide.annotations.mask_values import (
     MaskContents,
     colours_of,
     contents_of,
-    inferred_aliases,
     is_by_colour,
     numbered_aliases,
 )
@@ -24,8 +23,6 @@ from fewslide.slides.rasters import UNLABELLED, Filled, Layers, MaskFile, Raster
 from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import Slide
 from fewslide.slides.writers import PREDICTION_MARK
-
-__all__ = ["CLASS_PLACEHOLDER", "class_masks", "inferred_aliases", "mask_values", "read_mask"]
 
 _PER_CLASS = f"put the class in its name, and {CLASS_PLACEHOLDER} in its place in the annotations cell"
 _SMOOTHED = "It is a picture, or a mask that was smoothed too much. Export it with one value for each class."

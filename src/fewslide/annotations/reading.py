@@ -1,44 +1,28 @@
 """Reading an annotation file of any format."""
 
-import json
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
-from fewslide.annotations.asap import parse_asap
-from fewslide.annotations.coco import CocoFile
 from fewslide.annotations.conventions import Conventions
-from fewslide.annotations.createml import CreateMLFile
-from fewslide.annotations.cvat import CvatFile
-from fewslide.annotations.image_index import ImageIndex
-from fewslide.annotations.imagescope import parse_imagescope
-from fewslide.annotations.labelme import parse_labelme
-from fewslide.annotations.limits import TOO_DEEP, require_modest, require_plausible
-from fewslide.annotations.markup import Markup, read_markup
-from fewslide.annotations.ndpa import parse_ndpa
+from fewslide.annotations.formats import ANNOTATION_SUFFIXES, formats_for
+from fewslide.annotations.formats.base import AnnotationFormat, ImageIndex
+from fewslide.annotations.limits import require_plausible
 from fewslide.annotations.placing import place
-from fewslide.annotations.qupath import parse_geojson, with_geometry
 from fewslide.annotations.shapes import MALFORMED, Drawing
 from fewslide.annotations.strokes import join_strokes
-from fewslide.annotations.voc import parse_voc
-from fewslide.annotations.yolo import read_yolo
+from fewslide.annotations.xml import XmlDocument
 from fewslide.errors import InputError
-from fewslide.files import read_text
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
-MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
-_JSON_SUFFIXES, _XML_SUFFIXES = (".geojson", ".json"), (".xml", ".annotations", ".ndpa")
-ANNOTATION_SUFFIXES = (*_JSON_SUFFIXES, *_XML_SUFFIXES, ".txt", *MASK_SUFFIXES)
-
 _INDEXED_FROM_BYTES = 16_000
 """A smaller file is parsed again for each image, which costs little."""
-_indexes = LRUCache[tuple[Path, int, int], ImageIndex](32)
+_indexes = LRUCache[tuple[Path, int, int], tuple[AnnotationFormat, ImageIndex]](32)
 _indexes_lock = threading.Lock()
 
 
@@ -64,39 +48,26 @@ def read_drawing(
 
 
 def listed_images(path: Path) -> list[str]:
-    """The images that a COCO, CreateML or CVAT file names, as it spells them. Empty for any other file."""
+    """Return the images that a file such as COCO's lists, as it spells them. Most formats list none."""
     try:
-        document = _load(path)
+        _, document = _load(path)
     except InputError:
         return []
     return list(document.images) if isinstance(document, ImageIndex) else []
 
 
 def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
-    if path.suffix.lower() == ".txt":
-        return read_yolo(path, slide, conventions.classes)
-    document = _load(path)
-    if isinstance(document, ImageIndex):
-        with _expecting(document.format):
-            return document.drawing(slide, outlines)
-    if isinstance(document, Markup):
-        return _parse_xml(document, slide, conventions)
-    if isinstance(document, dict) and "shapes" in document:
-        with _expecting("LabelMe JSON"):
-            return parse_labelme(document, slide, conventions)
-    return parse_geojson(document)
-
-
-@contextmanager
-def _expecting(format: str) -> Iterator[None]:
+    format, document = _load(path)
     try:
-        yield
+        return format.parse(document, slide, conventions, outlines)
     except MALFORMED as error:
-        raise InputError(f"the file is not valid {format} ({error!r}). Export it again.") from error
+        if isinstance(document, XmlDocument):
+            raise InputError(f"one of its shapes is not valid ({error}). Export it again.") from error
+        raise _invalid(format, error) from error
 
 
-def _load(path: Path) -> Any:
-    """The file's JSON or XML or, if it serves many images, their index, which is made only once."""
+def _load(path: Path) -> tuple[AnnotationFormat, Any]:
+    """Return a file's format, and its document or index. The index of a large file is made only once."""
     try:
         status = path.stat()
     except OSError as error:
@@ -105,72 +76,39 @@ def _load(path: Path) -> Any:
     with _indexes_lock:
         if key in _indexes:
             return _indexes[key]
-    document = _indexed(_read_document(path))
-    if (
-        isinstance(document, ImageIndex)
-        and len(document.images) > 1
-        and status.st_size >= _INDEXED_FROM_BYTES
-    ):
+    format, document = _recognise(path)
+    if not format.index:
+        return format, document
+    try:
+        index = format.index(document)
+    except MALFORMED as error:
+        raise _invalid(format, error) from error
+    if len(index.images) > 1 and status.st_size >= _INDEXED_FROM_BYTES:
         with _indexes_lock:
-            _indexes[key] = document
-    return document
+            _indexes[key] = format, index
+    return format, index
 
 
-def _read_document(path: Path) -> Any:
-    suffix = path.suffix.lower()
-    if suffix in _XML_SUFFIXES:
-        return read_markup(path)
-    if suffix not in _JSON_SUFFIXES:
+def _recognise(path: Path) -> tuple[AnnotationFormat, Any]:
+    """Return the first format that recognises a file, and the file's document."""
+    if not (formats := formats_for(path)):
         raise InputError(
-            f"annotations of type {suffix!r} are not read. Give one of {', '.join(ANNOTATION_SUFFIXES)}. "
+            f"annotations of type {path.suffix.lower()!r} are not read. "
+            f"Give one of {', '.join(ANNOTATION_SUFFIXES)}. "
             "From QuPath, export the objects as GeoJSON without compression."
         )
-    require_modest(path, b",", 2)
-    try:
-        return json.loads(read_text(path), object_hook=with_geometry)
-    except RecursionError as error:
-        raise InputError(TOO_DEEP) from error
-    except ValueError as error:
-        raise InputError(f"the file is not valid JSON ({error}). Export it again.") from error
+    documents: dict[Callable[[Path], Any], Any] = {}
+    for format in formats:
+        if format.load not in documents:
+            documents[format.load] = format.load(path)
+        if format.recognises(document := documents[format.load]):
+            return format, document
+    *others, last = (tool for format in formats for tool in format.tools or [format.name])
+    known = f"{', '.join(others)} or {last}" if others else last
+    is_xml = isinstance(document, XmlDocument)
+    content = f"this XML, which starts with <{document.root.tag}>," if is_xml else "its content"
+    raise InputError(f"{content} is not that of {known}. Export it as one of those, or as GeoJSON.")
 
 
-def _indexed(document: Any) -> Any:
-    """The index of a document that lists images, and any other document as it is."""
-    if isinstance(document, dict) and "images" in document:
-        with _expecting(CocoFile.format):
-            return CocoFile(document)
-    if (
-        isinstance(document, list)
-        and document
-        and isinstance(document[0], dict)
-        and "annotations" in document[0]
-    ):
-        with _expecting(CreateMLFile.format):
-            return CreateMLFile(document)
-    if (
-        isinstance(document, Markup)
-        and document.root.tag == "annotations"
-        and document.root.findall("image[@name]") + document.root.findall("track")
-    ):
-        with _expecting(CvatFile.format):
-            return CvatFile(document.root)
-    return document
-
-
-def _parse_xml(markup: Markup, slide: Slide, conventions: Conventions) -> Drawing:
-    root = markup.root
-    try:
-        if root.tag == "annotation":
-            return parse_voc(root, slide)
-        if root.tag == "ASAP_Annotations":
-            return parse_asap(markup, conventions)
-        if root.tag == "Annotations" and all(child.find("Coordinates") is None for child in root):
-            return parse_imagescope(markup, slide, conventions)
-        if root.tag == "annotations" and all(child.tag == "ndpviewstate" for child in root):
-            return parse_ndpa(markup, slide, conventions)
-    except MALFORMED as error:
-        raise InputError(f"one of its shapes is not valid ({error}). Export it again.") from error
-    raise InputError(
-        f"this XML, which starts with <{root.tag}>, is not that of ASAP, ImageScope, HALO, NDP.view, CVAT or "
-        "Pascal VOC. Export it as one of those, or as GeoJSON."
-    )
+def _invalid(format: AnnotationFormat, error: Exception) -> InputError:
+    return InputError(f"the file is not valid {format.name} ({error!r}). Export it again.")

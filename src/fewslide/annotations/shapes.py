@@ -15,6 +15,7 @@ from fewslide.annotations.limits import require_plausible
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError)
 """What taking shapes from a document raises when it is not as its format says."""
+_ELLIPSE_SIDES = 96
 STRAY_NEGATIVES = "are negative, but lie in no outline of their layer"
 
 
@@ -116,3 +117,17 @@ def owned_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def polygons_of(geometry: Geometry | np.ndarray) -> np.ndarray:
     """The valid polygons in any geometries."""
     return owned_polygons(np.atleast_1d(np.array(geometry, dtype=object)))[0]
+
+
+def outline(xy: np.ndarray) -> shapely.Geometry:
+    return shapely.polygons(xy) if len(xy) > 2 else stroke(xy)
+
+
+def stroke(xy: np.ndarray) -> shapely.Geometry:
+    return shapely.linestrings(xy) if len(xy) > 1 else shapely.multipoints(xy)
+
+
+def ellipse(centre: np.ndarray, half_axes: np.ndarray) -> shapely.Geometry:
+    """`half_axes` holds two vectors, from the centre to the outline."""
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_SIDES, endpoint=False)
+    return shapely.polygons(centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes)

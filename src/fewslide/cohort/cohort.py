@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fewslide.annotations.class_lists import yolo_class_list
 from fewslide.annotations.class_masks import class_masks
+from fewslide.annotations.formats import class_list_of
 from fewslide.annotations.mask_values import inferred_aliases
 from fewslide.errors import InputError, Problems, listed
 from fewslide.files import digest
@@ -178,7 +178,7 @@ def _read_sample(row: Row, settings: Settings, notes: list[str]) -> Sample | Non
             "Save it upright, without the tag, and check its annotations."
         )
     assert row.annotations
-    listing = yolo_class_list(row.annotations) if row.annotations.suffix.lower() == ".txt" else None
+    listing = class_list_of(row.annotations)
     masks = class_masks(row.annotations)
     labelled = masks.values() or [row.annotations]
     files = [_summary(path, path.stat().st_mtime_ns) for path in (*labelled, listing) if path]

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fewslide.errors import InputError
-from fewslide.slides.formats.base import Reader
+from fewslide.slides.formats.base import Reader, file_version
 from fewslide.slides.grid import Bounds, Window, assemble
-from fewslide.slides.readers import decoding, file_version, lacks_memory
+from fewslide.slides.readers import decoding, lacks_memory
 from fewslide.slides.slide import Slide, View, content_key
 
 SMALLEST_PART = 128

@@ -1,18 +1,12 @@
 """Listing a folder, and telling which files are slides and which hold a slide's pixels."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
-FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2")
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
-SLIDE_SUFFIXES = (
-    *FLAT_SUFFIXES,
-    *TIFF_SUFFIXES,
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm", ".czi", ".vsi"),
-)
+from fewslide.slides.formats import SLIDE_FORMATS, SLIDE_SUFFIXES, format_of
+from fewslide.slides.formats.base import size_and_name
+
 GRANDQC_ENDING = "_mask.png"
 _FOLDER_SUFFIXES = (".zarr", ".n5")
 """Formats in which one slide is a folder."""
@@ -25,7 +19,12 @@ _CONVERSIONS = {
     ),
     "save it as TIFF or PNG": ".heic .heif .avif .jxl .jxr .j2k .jpx .jpf .jfif .ppm .psd .psb .dng",
 }
-UNREAD_SLIDES = {suffix: advice for advice, suffixes in _CONVERSIONS.items() for suffix in suffixes.split()}
+UNREAD_SLIDES = {
+    suffix: advice
+    for advice, suffixes in _CONVERSIONS.items()
+    for suffix in suffixes.split()
+    if suffix not in SLIDE_SUFFIXES
+}
 """Kinds of slide that no reader takes, each with the way to convert it."""
 _SYSTEM_FOLDERS = ("$recycle.bin", "#recycle", "#snapshot", "@eadir", "__macosx")
 
@@ -44,8 +43,9 @@ def list_files(folder: Path, skipped: dict[Path, str]) -> list[Path]:
     walked = {top}
     for parent, subfolders, names in os.walk(folder, onerror=cannot_list, followlinks=True):
         files = [Path(parent, name) for name in names if not name.startswith(".")]
-        parts = {part for path in files for part in _parts_beside(path)}
-        walked |= {Path(os.path.realpath(each)) for each in map(companion_folder, files) if each}
+        parts = {part for path in files for part in format_of(path).parts_beside(path)}
+        pixel_folders = (format_of(path).pixel_folder(path) for path in files)
+        walked |= {Path(os.path.realpath(each)) for each in pixel_folders if each}
         found += [path for path in files if path not in parts]
         visible = sorted(Path(parent, name) for name in subfolders if not name.startswith("."))
         subfolders.clear()
@@ -75,7 +75,8 @@ def slides_among(files: Iterable[Path]) -> list[Path]:
     """Return the files of a type that is read, without GrandQC's masks. Of a DICOM series, the largest."""
     slides = [path for path in files if path.suffix.lower() in SLIDE_SUFFIXES]
     grandqc = {path.name + GRANDQC_ENDING for path in slides}
-    largest = {(path.parent, _series_of(path) or path): path for path in sorted(slides, key=_size_and_name)}
+    slides.sort(key=size_and_name)
+    largest = {(path.parent, format_of(path).series(path) or path): path for path in slides}
     return sorted(path for path in largest.values() if path.name not in grandqc)
 
 
@@ -88,66 +89,11 @@ def why_unreadable(path: Path) -> str | None:
     return None
 
 
-def is_unnamed_dicom(path: Path) -> bool:
-    """Whether a file is DICOM, though it is named by a number or a UID and not .dcm."""
-    has_other_type = path.suffix[1:].isalpha() and path.suffix.lower() != ".dicom"
-    if has_other_type or path.name == "DICOMDIR" or not os.access(path, os.R_OK) or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
-
-
-def companion_folder(path: Path) -> Path | None:
-    """Return the folder in which the format keeps its pixels, whether or not it is there."""
-    name = {".mrxs": path.stem, ".vsi": f"_{path.stem}_"}.get(path.suffix.lower())
-    return path.parent / name if name else None
+def why_stray(path: Path) -> str | None:
+    """Return what is amiss if a file that no slide claims is a part of a slide."""
+    return next(filter(None, (each.why_stray(path) for each in SLIDE_FORMATS.values())), None)
 
 
 def pixel_files(path: Path) -> list[Path]:
-    """Return all files that make up a slide, in an order that does not change when it is moved or renamed."""
-    if series := _series_of(path):
-        members = _series_in(path.parent, path.parent.stat().st_mtime_ns).get(series, [])
-        return sorted({path, *(file for file in members if _series_of(file) == series)}, key=_size_and_name)
-    folder = companion_folder(path)
-    inside = folder.rglob("[!.]*") if folder else ()
-    pixels = [file for file in inside if file.suffix.lower() in (".dat", ".ets")]
-    return [path, *sorted(pixels), *_parts_beside(path)]
-
-
-def _parts_beside(path: Path) -> list[Path]:
-    """Return the pictures that a Hamamatsu VMS or VMU index names."""
-    if path.suffix.lower() not in (".vms", ".vmu") or not os.access(path, os.R_OK):
-        return []
-    named = {os.fsdecode(line.partition(b"=")[2].strip()) for line in path.read_bytes().splitlines()}
-    files = (path.parent / name for name in named if Path(name).name == name)
-    return sorted(filter(os.path.isfile, files))
-
-
-def _size_and_name(path: Path) -> tuple[int, str]:
-    return path.stat().st_size if os.path.isfile(path) else 0, path.name  # noqa: PTH113
-
-
-@lru_cache(maxsize=256)
-def _series_in(folder: Path, version: int) -> dict[str | None, list[Path]]:
-    """Return a folder's files by their DICOM series. `version` only keys the cache."""
-    series = defaultdict(list)
-    for file in folder.glob("[!.]*"):
-        series[_series_of(file)].append(file)
-    return series
-
-
-def _series_of(path: Path) -> str | None:
-    is_dicom = path.suffix.lower() == ".dcm" and os.path.isfile(path)  # noqa: PTH113
-    return _series_uid(path, path.stat().st_mtime_ns) if is_dicom else None
-
-
-@lru_cache(maxsize=1 << 18)
-def _series_uid(path: Path, version: int) -> str | None:
-    import pydicom  # It is slow to import, and most cohorts hold no DICOM.
-
-    try:
-        with path.open("rb") as file:
-            header = pydicom.filereader.read_partial(file, lambda tag, *_: tag > 0x0020000E)
-        return str(header.SeriesInstanceUID)
-    except Exception:  # A damaged file stands for itself, and is reported when it is opened.
-        return None
+    """Return all files that make up a slide."""
+    return format_of(path).pixel_files(path)

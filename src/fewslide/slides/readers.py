@@ -1,24 +1,21 @@
 """Opening a file with the reader of its format."""
 
 import re
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import openslide
 from PIL import Image
 
 from fewslide.errors import InputError
 from fewslide.slides.decoded import TOO_LARGE
-from fewslide.slides.finding import FLAT_SUFFIXES, TIFF_SUFFIXES, companion_folder, why_unreadable
-from fewslide.slides.formats.base import PictureReader, Reader
-from fewslide.slides.formats.czi import CziReader
-from fewslide.slides.formats.flat import FlatReader
-from fewslide.slides.formats.openslide import OpenSlideReader
+from fewslide.slides.finding import why_unreadable
+from fewslide.slides.formats import format_of
+from fewslide.slides.formats.base import PictureReader, Reader, file_version
+from fewslide.slides.formats.flat import FLAT_SUFFIXES, FlatReader
 from fewslide.slides.formats.tiff import TiffReader
-from fewslide.slides.formats.vsi import VsiReader
 
 MAX_SLIDE_PIXELS = 10**12
 _NO_MEMORY = re.compile(
@@ -56,29 +53,18 @@ def lacks_memory(error: BaseException) -> bool:
 def open_slide_file(path: Path) -> Reader:
     if reason := why_unreadable(path):
         raise InputError(f"{path.name} cannot be used: {reason}.")
-    return _open(path, False, file_version(path))
+    return _cached(_slide_reader, path, file_version(path))
 
 
 def open_mask_file(path: Path) -> PictureReader:
-    return _open(path, True, file_version(path))
-
-
-def file_version(path: Path) -> tuple[int, int]:
-    """Return a file's size and time, which change when it is rewritten."""
-    try:
-        status = path.stat()
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise InputError(f"there is no file {path}.") from error
-    except OSError as error:
-        raise InputError(f"{path} cannot be reached ({error.strerror}). Check its drive.") from error
-    return status.st_size, status.st_mtime_ns
+    return _cached(_mask_reader, path, file_version(path))
 
 
 @lru_cache(maxsize=48)
-def _open(path: Path, mask: bool, version: tuple[int, int]) -> Any:
-    """Recent files stay open. `version` only keys the caches, so that a rewritten file is opened anew."""
+def _cached(open_file: Callable[[Path], Reader], path: Path, version: tuple[int, int]) -> Any:
+    """Open a file, or reuse its reader. `version` keys the cache, so that a rewritten file is opened anew."""
     with decoding(path):
-        reader = _reader(path, mask, (path, mask, version))
+        reader = open_file(path)
         width, height = reader.levels[0].size
         if not 0 < width * height <= MAX_SLIDE_PIXELS:
             raise InputError(
@@ -88,27 +74,15 @@ def _open(path: Path, mask: bool, version: tuple[int, int]) -> Any:
         return reader
 
 
-def _reader(path: Path, mask: bool, key: Hashable) -> Reader:
-    suffix = path.suffix.lower()
-    if suffix in FLAT_SUFFIXES:
-        return FlatReader(path, mask, key)
-    if mask or (
-        suffix in TIFF_SUFFIXES and openslide.OpenSlide.detect_format(path) in (None, "generic-tiff")
-    ):
-        return TiffReader(path, mask, key)
-    if (folder := companion_folder(path)) and not folder.is_dir():
+def _slide_reader(path: Path) -> Reader:
+    format = format_of(path)
+    if (folder := format.pixel_folder(path)) and not folder.is_dir():
         raise InputError(
             f"the folder {folder.name}, which holds its pixels, is not beside it. Copy the folder too; "
             "if the file was renamed, rename the folder to match."
         )
-    if suffix in (".vsi", ".ets"):
-        return VsiReader(path)
-    if suffix == ".dcm":
-        from fewslide.slides.formats.dicom import DicomReader  # wsidicom is slow to import.
+    return format.open(path)
 
-        return DicomReader(path)
-    if suffix == ".czi":
-        with suppress(openslide.OpenSlideError):  # It takes what slide scanners write, with their pyramids.
-            return OpenSlideReader(path)
-        return CziReader(path)
-    return OpenSlideReader(path)
+
+def _mask_reader(path: Path) -> PictureReader:
+    return (FlatReader if path.suffix.lower() in FLAT_SUFFIXES else TiffReader)(path, mask=True)

@@ -9,11 +9,9 @@ from scipy import ndimage
 
 from fewslide.slides.glass import GLASS, Balanced, balance
 from fewslide.slides.marks import Marks
-from fewslide.slides.morphology import Pieces, closed, dilated, disc, local_range, opened, without_small
+from fewslide.slides.morphology import Pieces, closed, dilated, local_range, opened, without_small
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
-
-__all__ = ["OVERVIEW_MPP", "disc", "find_sections", "find_stained", "find_tissue", "tissue_pixels"]
 
 OVERVIEW_MPP = 4.0
 OVERVIEW_SIDE = 4096

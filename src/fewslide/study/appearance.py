@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from fewslide.errors import InputError
-from fewslide.slides.finding import TIFF_SUFFIXES
 from fewslide.slides.formats.base import Reader
+from fewslide.slides.formats.tiff import TIFF_SUFFIXES
 from fewslide.slides.grid import Window
 from fewslide.slides.readers import decoding, open_mask_file, open_slide_file
 from fewslide.slides.thumbnails import is_quick, thumbnail

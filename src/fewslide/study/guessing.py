@@ -9,8 +9,9 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.conventions import REGION, Conventions, normalise_name
+from fewslide.annotations.formats import MASK_SUFFIXES, formats_for
 from fewslide.annotations.predictions import drop_unreviewed
-from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
+from fewslide.annotations.reading import read_drawing
 from fewslide.annotations.regions import find_regions
 from fewslide.slides.slide import Slide
 from fewslide.study.mask_classes import MaskClasses
@@ -58,7 +59,7 @@ class Contents:
         drawing = read_drawing(file, slide, _NUMBERED)
         drop_unreviewed(drawing, _ROLES, corrected=False)
         self._boxed_images += drawing.complete
-        if file.suffix.lower() == ".txt":
+        if any(format.class_list for format in formats_for(file)):
             self._listed |= dict.fromkeys(filter(None, map(self._class_of, drawing.listed_classes)))
         drawn = [shape for shape in drawing.shapes if shape.drawn]
         classes = {name: self._class_of(name) for name in dict.fromkeys(shape.name for shape in drawn)}

@@ -11,7 +11,8 @@ from fewslide.annotations.class_masks import CLASS_PLACEHOLDER, class_masks
 from fewslide.annotations.predictions import OwnPredictionError
 from fewslide.errors import InputError
 from fewslide.progress import track
-from fewslide.slides.finding import SLIDE_SUFFIXES, why_unreadable
+from fewslide.slides.finding import why_unreadable
+from fewslide.slides.formats import SLIDE_SUFFIXES
 from fewslide.slides.slide import Slide
 from fewslide.study.class_patterns import class_patterns
 from fewslide.study.guessing import Contents
@@ -19,6 +20,9 @@ from fewslide.study.layout import fill_from_paths
 from fewslide.study.pairing import SlideIndex, pair, shape_files
 from fewslide.study.project import EXPORTS, Entry, read_project
 from fewslide.study.sorting import SortedFolder
+
+_MAYBE_NOTES = (".txt", ".xml", ".json")
+"""A scanner's notes have these types too. An unreadable annotation file of any other type must be mended."""
 
 
 class Inventory:
@@ -130,10 +134,7 @@ class Inventory:
                 return True
             self.unused.add(file, "not used: empty of annotations")
         except InputError as error:
-            # A scanner's notes may be text, XML or JSON too. A faulty file of any other type must be mended.
-            if file.suffix.lower() not in (".txt", ".xml", ".json") and not isinstance(
-                error, OwnPredictionError
-            ):
+            if file.suffix.lower() not in _MAYBE_NOTES and not isinstance(error, OwnPredictionError):
                 self.faults.append(f"{self._name(file)} has a fault: {error}")
                 return True
             self.unused.add(file, f"not used: {error}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fewslide.study.cases import TCGA, barcode_in
-from fewslide.study.naming import bare_name
+from fewslide.study.naming import bare_name, is_named_by_folder
 
 _TEST, _TRAIN = (
     re.compile(r"ts|test(ing)?([\s_-]?(set|data))?"),
@@ -19,10 +19,10 @@ _NO_SITE = re.compile(
 
 def fill_from_paths(rows: list[dict[str, str]], notes: list[str]) -> None:
     """Fill in the empty case, site and split cells of each row."""
-    folders = [Path(row["slide"]).parent.parts for row in rows]
+    slides = [Path(row["slide"]) for row in rows]
+    folders = [slide.parent.parts for slide in slides]
     slides_in = Counter(folders)
-    # A DICOM series, or a file such as image.png, has a folder to itself, which names the slide.
-    own = {parts for row, parts in zip(rows, folders, strict=True) if _is_named_by_folder(Path(row["slide"]))}
+    own = {slide.parent.parts for slide in slides if is_named_by_folder(slide, slide.stem)}
     sites = _sites([parts[:-1] if parts in own and slides_in[parts] == 1 else parts for parts in folders])
     for row, parts, site in zip(rows, folders, sites, strict=True):
         barcode = barcode_in(row["slide"])
@@ -31,10 +31,6 @@ def fill_from_paths(rows: list[dict[str, str]], notes: list[str]) -> None:
         row["site"] = row["site"] or site or (f"TSS-{barcode.split('-')[1]}" if barcode else "")
     if any(sites):
         notes.append(f"Folders were taken for sites: {', '.join(sorted(set(filter(None, sites))))}.")
-
-
-def _is_named_by_folder(slide: Path) -> bool:
-    return slide.suffix.lower() == ".dcm" or not bare_name(slide.stem)
 
 
 def _split(folder: str) -> str | None:

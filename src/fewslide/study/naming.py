@@ -4,8 +4,9 @@ import re
 import unicodedata
 from pathlib import Path
 
-from fewslide.annotations.reading import ANNOTATION_SUFFIXES
-from fewslide.slides.finding import SLIDE_SUFFIXES, UNREAD_SLIDES
+from fewslide.annotations.formats import ANNOTATION_SUFFIXES
+from fewslide.slides.finding import UNREAD_SLIDES
+from fewslide.slides.formats import SLIDE_SUFFIXES, format_of
 
 SEPARATORS = re.compile(r"[\s._-]+")
 _SUFFIXES = {*SLIDE_SUFFIXES, *UNREAD_SLIDES, *ANNOTATION_SUFFIXES, ".ome"}
@@ -64,3 +65,8 @@ def bare_name(name: str) -> str:
 def suggests_mask(path: Path) -> bool:
     """Whether a file's name or one of its folders has a word such as mask, labels or gt."""
     return any(map(_MASK_WORD.search, (*path.parent.parts, without_suffixes(path.name))))
+
+
+def is_named_by_folder(slide: Path, stem: str) -> bool:
+    """Return whether a slide's folder names it, as for a DICOM series or a file such as image.png."""
+    return format_of(slide).is_named_by_folder or not bare_name(stem)

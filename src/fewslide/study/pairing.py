@@ -5,25 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from fewslide.annotations.reading import ANNOTATION_SUFFIXES, MASK_SUFFIXES, listed_images
+from fewslide.annotations.formats import ANNOTATION_SUFFIXES, MASK_SUFFIXES
+from fewslide.annotations.reading import listed_images
 from fewslide.slides.finding import why_unreadable
 from fewslide.study.cases import TCGA
 from fewslide.study.mask_classes import NAME_LISTS
-from fewslide.study.naming import bare_name, bare_stem, folded, stem_of, suggests_mask
+from fewslide.study.naming import bare_name, bare_stem, folded, is_named_by_folder, stem_of, suggests_mask
 from fewslide.study.unused import Unused
 
 _UNREAD = (
-    ".geojsonl",
-    ".ndjson",
-    ".wkt",
-    ".wkb",
-    ".shp",
-    ".gpkg",
-    ".roi",
-    ".mld",
-    ".anno",
-    ".ano",
-    ".itn",
+    *(".geojsonl", ".ndjson", ".wkt", ".wkb", ".shp", ".gpkg", ".roi", ".mld", ".anno", ".ano", ".itn"),
     ".sqlite",
 )
 _MAYBE_UNREAD = (
@@ -145,7 +136,7 @@ def _other_names(slide: Path) -> Iterator[str]:
     yield stem.removesuffix("_0000")  # nnU-Net's number of the channel.
     if TCGA.match(stem):  # The GDC adds a file id to a barcode.
         yield stem.split(".")[0]
-    if slide.suffix.lower() == ".dcm" or not bare_name(stem):  # A serial number, or a name such as image.png.
+    if is_named_by_folder(slide, stem):
         yield folded(slide.parent.name)
 
 

@@ -5,25 +5,24 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from fewslide.annotations.reading import ANNOTATION_SUFFIXES, MASK_SUFFIXES
+from fewslide.annotations.formats import ANNOTATION_SUFFIXES, MASK_SUFFIXES
 from fewslide.errors import InputError
 from fewslide.progress import track
 from fewslide.slides.finding import (
-    FLAT_SUFFIXES,
     GRANDQC_ENDING,
-    SLIDE_SUFFIXES,
-    TIFF_SUFFIXES,
     UNREAD_SLIDES,
-    is_unnamed_dicom,
     list_files,
     slides_among,
+    why_stray,
     why_unreadable,
 )
+from fewslide.slides.formats import SLIDE_SUFFIXES
+from fewslide.slides.formats.flat import FLAT_SUFFIXES
+from fewslide.slides.formats.tiff import TIFF_SUFFIXES
 from fewslide.slides.readers import open_mask_file
 from fewslide.slides.writers import PREDICTION_MARK
 from fewslide.study.appearance import has_one_band, is_picture_of, looks_like_mask
-from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, stem_of, suggests_mask
-from fewslide.study.naming import folded as folded
+from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, folded, stem_of, suggests_mask
 from fewslide.study.unused import Unused
 
 GEOJSON, MASK, OVERLAY, GALLERY = OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg"
@@ -42,15 +41,8 @@ _PREVIEW_NAME = re.compile(rf"(.*?)[\s._-]*{_PREVIEW}(?:[\s._-]*image)?|{_PREVIE
 _PREVIEW_FOLDER = re.compile(r"(?:thumb(?:nail)?|macro|preview|overview|overlay|visuali[sz]ation)s?$")
 _FURTHER_CHANNEL = re.compile(r"(.*)_000[1-9]")
 _UNFINISHED = (
-    ".part",
-    ".partial",
-    ".crdownload",
-    ".download",
-    ".filepart",
-    ".tmp",
-    ".bak",
-    ".lnk",
-    ".icloud",
+    *(".part", ".partial", ".crdownload", ".download", ".filepart"),
+    *(".tmp", ".bak", ".lnk", ".icloud"),
 )
 
 
@@ -164,16 +156,14 @@ class SortedFolder:
     def _set_aside_doubtful(self, path: Path) -> bool:
         """Set aside a file that may hold or lead to slides, and return whether it was one."""
         suffix = path.suffix.lower()
+        if suffix in ANNOTATION_SUFFIXES:
+            return path in self.unused.reasons
         if container := _CONTAINERS.get(Path(path.stem).suffix.lower() + suffix) or _CONTAINERS.get(suffix):
             self.unused.add(path, f"not used: {container}")
-        elif suffix not in ANNOTATION_SUFFIXES and (cause := why_unreadable(path)):
+        elif cause := why_unreadable(path) or why_stray(path):
             self.unused.add(path, f"left out: {cause}")
-        elif is_unnamed_dicom(path):
-            self.unused.add(path, "left out: DICOM without the ending .dcm. Add it to each file of a slide")
         elif Path(path.stem).suffix.lower() in SLIDE_SUFFIXES and suffix in _UNFINISHED:
             self.unused.add(path, "left out: an unfinished download, a backup or a shortcut")
-        elif suffix == ".ets" or path.name.lower() == "slidedat.ini":
-            self.unused.add(path, "left out: part of a slide whose .vsi or .mrxs file is missing or renamed")
         return path in self.unused.reasons
 
 

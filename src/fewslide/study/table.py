@@ -13,10 +13,8 @@ from fewslide.progress import track
 from fewslide.slides.damage import WatchedSlide
 from fewslide.slides.finding import why_unreadable
 from fewslide.slides.slide import Slide
-from fewslide.study.cases import barcode_in, visible_text
-from fewslide.study.cases import case_key as case_key
+from fewslide.study.cases import barcode_in, case_key, visible_text
 from fewslide.study.records import Record, read_records
-from fewslide.study.records import column_of as column_of
 from fewslide.study.workbook import FaultyCell
 
 UNKNOWN = "unknown"

@@ -14,7 +14,7 @@ from fewslide.outputs.prediction_folder import PredictionFolder
 from fewslide.outputs.slide_writer import SlideWriter
 from fewslide.progress import say, track
 from fewslide.slides.damage import SalvagedSlide
-from fewslide.slides.finding import SLIDE_SUFFIXES
+from fewslide.slides.formats import SLIDE_SUFFIXES
 from fewslide.stages.cluster import on_ray, spread
 from fewslide.study.sorting import slides_and_masks
 from fewslide.version import VERSION

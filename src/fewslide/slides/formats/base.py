@@ -1,8 +1,10 @@
-"""What every reader offers."""
+"""The interfaces of a slide format and of its reader, which gives uint8 pixels in a level's own frame."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +74,44 @@ class PictureReader(Reader):
     """Whether compression has changed the values."""
 
 
+class SlideFormat(ABC):
+    """How to find and open one kind of slide. A slide that is one file needs only `suffixes` and `open`."""
+
+    suffixes: tuple[str, ...]
+    """In lower case. Folders are searched for these."""
+    part_suffixes: tuple[str, ...] = ()
+    """Those of the files in `pixel_folder` that hold pixels."""
+    is_named_by_folder = False
+    """Whether the files have serial numbers, so that their folder names the slide."""
+
+    @abstractmethod
+    def open(self, path: Path) -> Reader:
+        """Open a slide. The caller turns any exception into a message that names the file."""
+
+    def pixel_folder(self, path: Path) -> Path | None:
+        """Return the folder in which the slide keeps its pixels, whether or not it is there."""
+        return None
+
+    def parts_beside(self, path: Path) -> list[Path]:
+        """Return the files beside `path` that are parts of it, and no slides of their own."""
+        return []
+
+    def series(self, path: Path) -> str | None:
+        """Return an id that all files of one slide share, if any of them can stand for the slide."""
+        return None
+
+    def pixel_files(self, path: Path) -> list[Path]:
+        """Return all files of a slide, in an order that does not change when it is moved or renamed."""
+        folder = self.pixel_folder(path)
+        inside = folder.rglob("[!.]*") if folder else ()
+        pixels = [file for file in inside if file.suffix.lower() in self.part_suffixes]
+        return [path, *sorted(pixels), *self.parts_beside(path)]
+
+    def why_stray(self, path: Path) -> str | None:
+        """Return what is amiss if a file that no slide claims is a part of a slide in this format."""
+        return None
+
+
 def same_shape(reduced: tuple[int, int], base: tuple[int, int]) -> bool:
     return abs(reduced[1] - reduced[0] * base[1] / base[0]) < 2
 
@@ -81,3 +121,19 @@ def not_brightfield(holding: str) -> InputError:
         f"it holds {holding}. fewslide takes brightfield images in RGB, not fluorescence or stacks. "
         "If it is brightfield, export it as an 8-bit RGB TIFF; if not, leave it out."
     )
+
+
+def file_version(path: Path) -> tuple[int, int]:
+    """Return a file's size and time, which change when it is rewritten."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(f"there is no file {path}.") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be reached ({error.strerror}). Check its drive.") from error
+    return status.st_size, status.st_mtime_ns
+
+
+def size_and_name(path: Path) -> tuple[int, str]:
+    """Return a key that sorts files from small to large, with dead links first."""
+    return path.stat().st_size if os.path.isfile(path) else 0, path.name  # noqa: PTH113

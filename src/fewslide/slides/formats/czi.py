@@ -1,11 +1,14 @@
-"""Zeiss CZI files that OpenSlide refuses. Zeiss's library is used since fastslide hides damaged tiles."""
+"""Zeiss CZI. What OpenSlide refuses is read with Zeiss's library, since fastslide hides damaged tiles."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from openslide import OpenSlideError
 
 from fewslide.extras import needing
-from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.base import Level, Reader, SlideFormat, not_brightfield
+from fewslide.slides.formats.openslide import OpenSlideReader
 from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
@@ -34,3 +37,15 @@ class CziReader(Reader):
             return self._file.read(place, background_pixel=(1, 1, 1))[..., ::-1]
 
         return read_inside(window, self.levels[0].size, region, (3,))
+
+
+class Czi(SlideFormat):
+    suffixes = (".czi",)
+
+    def open(self, path: Path) -> Reader:
+        with suppress(OpenSlideError):  # It takes what slide scanners write, with their pyramids.
+            return OpenSlideReader(path)
+        return CziReader(path)
+
+
+FORMAT = Czi()

@@ -1,33 +1,43 @@
-"""A series of DICOM whole-slide files, one or more for each level."""
+"""A series of DICOM whole-slide files, one or more for each level.
 
+pydicom and wsidicom are imported late: they are slow to import, and most cohorts hold no DICOM.
+"""
+
+import os
 import threading
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pydicom
-from wsidicom import WsiDicom
-from wsidicom.config import Settings
 
 from fewslide.errors import InputError
-from fewslide.slides.finding import pixel_files
-from fewslide.slides.formats.base import Level, Reader, not_brightfield, same_shape
+from fewslide.slides.formats.base import (
+    Level,
+    Reader,
+    SlideFormat,
+    not_brightfield,
+    same_shape,
+    size_and_name,
+)
 from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
 _SEVERAL_SCANS = "its series holds several scans. Put the files of each in a folder of their own."
-_SETTINGS = Settings(decoded_frame_cache_size=1 << 22, encoded_frame_cache_size=0)
 
 
 class DicomReader(Reader):
     """Each level is opened as a slide of its own, since wsidicom takes only pyramids that step by 2."""
 
     def __init__(self, path: Path) -> None:
+        import pydicom
+
         self._files: dict[tuple[int, int], list[Path]] = defaultdict(list)
-        self._opened: dict[int, WsiDicom] = {}
+        self._opened: dict[int, Any] = {}
         self._lock = threading.Lock()
         mpps, heights = {}, {}
-        for file in pixel_files(path):
+        for file in FORMAT.pixel_files(path):
             header = pydicom.dcmread(file, stop_before_pixels=True)
             if header.SOPClassUID != pydicom.uid.VLWholeSlideMicroscopyImageStorage:
                 raise InputError(
@@ -60,10 +70,14 @@ class DicomReader(Reader):
         for opened in self._opened.values():
             opened.close()
 
-    def _level(self, level: int) -> WsiDicom:
+    def _level(self, level: int) -> Any:
+        from wsidicom import WsiDicom
+        from wsidicom.config import Settings
+
         with self._lock:
             if level not in self._opened:
-                self._opened[level] = WsiDicom.open(self._files[self.levels[level].size], settings=_SETTINGS)
+                settings = Settings(decoded_frame_cache_size=1 << 22, encoded_frame_cache_size=0)
+                self._opened[level] = WsiDicom.open(self._files[self.levels[level].size], settings=settings)
             if len(self._opened[level].pyramids) > 1:
                 raise InputError(_SEVERAL_SCANS)
             return self._opened[level]
@@ -78,3 +92,53 @@ class DicomReader(Reader):
 def _snapped(factor: float) -> float:
     """Spacings are written with few digits."""
     return float(round(factor)) if abs(round(factor) - factor) < 0.005 * factor else factor
+
+
+class Dicom(SlideFormat):
+    suffixes = (".dcm",)
+    is_named_by_folder = True
+
+    def open(self, path: Path) -> Reader:
+        return DicomReader(path)
+
+    def series(self, path: Path) -> str | None:
+        is_dicom = path.suffix.lower() == ".dcm" and os.path.isfile(path)  # noqa: PTH113
+        return _series_uid(path, path.stat().st_mtime_ns) if is_dicom else None
+
+    def pixel_files(self, path: Path) -> list[Path]:
+        if not (series := self.series(path)):
+            return [path]
+        members = _series_in(path.parent, path.parent.stat().st_mtime_ns).get(series, [])
+        return sorted({path, *(file for file in members if self.series(file) == series)}, key=size_and_name)
+
+    def why_stray(self, path: Path) -> str | None:
+        has_other_type = path.suffix[1:].isalpha() and path.suffix.lower() != ".dicom"
+        if has_other_type or path.name == "DICOMDIR" or not os.access(path, os.R_OK) or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            is_dicom = file.read(132)[128:] == b"DICM"
+        return "DICOM without the ending .dcm. Add it to each file of a slide" if is_dicom else None
+
+
+@lru_cache(maxsize=256)
+def _series_in(folder: Path, version: int) -> dict[str | None, list[Path]]:
+    """Return a folder's files by their DICOM series. `version` only keys the cache."""
+    series = defaultdict(list)
+    for file in folder.glob("[!.]*"):
+        series[FORMAT.series(file)].append(file)
+    return series
+
+
+@lru_cache(maxsize=1 << 18)
+def _series_uid(path: Path, version: int) -> str | None:
+    import pydicom
+
+    try:
+        with path.open("rb") as file:
+            header = pydicom.filereader.read_partial(file, lambda tag, *_: tag > 0x0020000E)
+        return str(header.SeriesInstanceUID)
+    except Exception:  # A damaged file stands for itself, and is reported when it is opened.
+        return None
+
+
+FORMAT = Dicom()

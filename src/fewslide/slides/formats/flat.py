@@ -1,6 +1,6 @@
 """PNG, JPEG, BMP, WebP and JPEG 2000, which are decoded whole, as they are stored."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import imagecodecs
@@ -9,18 +9,26 @@ from PIL import ExifTags, Image
 
 from fewslide.slides.decoded import MAX_PIXELS, STRIP_ROWS, decoded, in_strips, require_decodable
 from fewslide.slides.formats import resolution, samples
-from fewslide.slides.formats.base import ROTATIONS, Level, PictureReader, not_brightfield
+from fewslide.slides.formats.base import (
+    ROTATIONS,
+    Level,
+    PictureReader,
+    SlideFormat,
+    file_version,
+    not_brightfield,
+)
 from fewslide.slides.formats.jpeg_tiles import decode_strictly
 from fewslide.slides.grid import Window, assemble
 
+FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2")
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
 _JPEGS = ("JPEG", "MPO")
 """MPO is a camera's JPEG with a preview after it."""
 
 
 class FlatReader(PictureReader):
-    def __init__(self, path: Path, mask: bool, key: Hashable) -> None:
-        self._path, self._mask, self._key = path, mask, key
+    def __init__(self, path: Path, mask: bool) -> None:
+        self._path, self._mask, self._key = path, mask, (path, mask, file_version(path))
         with Image.open(path) as image:
             require_decodable(image.size)
             self.levels = [Level(image.size, 1.0)]
@@ -86,3 +94,13 @@ def _on_white(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))
+
+
+class Flat(SlideFormat):
+    suffixes = FLAT_SUFFIXES
+
+    def open(self, path: Path) -> FlatReader:
+        return FlatReader(path, mask=False)
+
+
+FORMAT = Flat()

@@ -1,5 +1,6 @@
 """SVS, NDPI, MRXS, SCN, Philips TIFF and the other formats that OpenSlide reads."""
 
+import os
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ import openslide
 import tifffile
 from PIL import Image
 
-from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.base import Level, Reader, SlideFormat, not_brightfield
 from fewslide.slides.formats.jpeg_tiles import JpegTiles
 from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window
@@ -94,3 +95,29 @@ class OpenSlideReader(Reader):
         picture = Image.new("RGB", region.size, self._background)
         picture.paste(region, mask=region)
         return np.asarray(picture)
+
+
+class OpenSlideFormat(SlideFormat):
+    suffixes = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide")
+    part_suffixes = (".dat",)
+
+    def open(self, path: Path) -> Reader:
+        return OpenSlideReader(path)
+
+    def pixel_folder(self, path: Path) -> Path | None:
+        return path.parent / path.stem if path.suffix.lower() == ".mrxs" else None
+
+    def parts_beside(self, path: Path) -> list[Path]:
+        """Return the pictures that a Hamamatsu VMS or VMU index names."""
+        if path.suffix.lower() not in (".vms", ".vmu") or not os.access(path, os.R_OK):
+            return []
+        named = {os.fsdecode(line.partition(b"=")[2].strip()) for line in path.read_bytes().splitlines()}
+        files = (path.parent / name for name in named if Path(name).name == name)
+        return sorted(filter(os.path.isfile, files))
+
+    def why_stray(self, path: Path) -> str | None:
+        is_part = path.name.lower() == "slidedat.ini"
+        return "part of a slide whose .mrxs file is missing or renamed" if is_part else None
+
+
+FORMAT = OpenSlideFormat()

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -10,16 +10,28 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import tifffile
 from defusedxml import ElementTree
+from openslide import OpenSlide
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from fewslide.errors import InputError
 from fewslide.slides.decoded import decoded, in_strips, require_decodable
 from fewslide.slides.formats import resolution, samples
-from fewslide.slides.formats.base import ROTATIONS, Level, PictureReader, not_brightfield, same_shape
+from fewslide.slides.formats.base import (
+    ROTATIONS,
+    Level,
+    PictureReader,
+    Reader,
+    SlideFormat,
+    file_version,
+    not_brightfield,
+    same_shape,
+)
 from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part, require_whole_jpeg
+from fewslide.slides.formats.openslide import OpenSlideReader
 from fewslide.slides.formats.planes import rgb_order
 from fewslide.slides.grid import Window, assemble
 
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
 MAX_SIDE_OF_MACRO = 4096
 MAX_TILE_SIDE = 16384
 SAMPLED_PARTS = 37
@@ -28,8 +40,8 @@ MIN_PALETTE_COLOURS = 33
 
 
 class TiffReader(PictureReader):
-    def __init__(self, path: Path, mask: bool, key: Hashable) -> None:
-        self._tiff, self._mask, self._key = tifffile.TiffFile(path), mask, key
+    def __init__(self, path: Path, mask: bool) -> None:
+        self._tiff, self._mask, self._key = tifffile.TiffFile(path), mask, (path, mask, file_version(path))
         self._lock = threading.Lock()
         series, *reduced = _pyramid(self._tiff)
         self._base = base = series.keyframe
@@ -242,3 +254,14 @@ def _downsample(base: Any, page: Any) -> float:
     if abs(base.imagewidth / round(ratio) - page.imagewidth) < 1.001:
         return float(round(ratio))
     return 0 if page.is_tiled and page.imagewidth % page.tilewidth == 0 else ratio
+
+
+class Tiff(SlideFormat):
+    suffixes = TIFF_SUFFIXES
+
+    def open(self, path: Path) -> Reader:
+        is_scanners = OpenSlide.detect_format(path) not in (None, "generic-tiff")
+        return OpenSlideReader(path) if is_scanners else TiffReader(path, mask=False)
+
+
+FORMAT = Tiff()

@@ -7,8 +7,7 @@ import numpy as np
 from fastslide import FastSlide
 
 from fewslide.errors import InputError
-from fewslide.slides.finding import companion_folder
-from fewslide.slides.formats.base import Level, Reader, not_brightfield
+from fewslide.slides.formats.base import Level, Reader, SlideFormat, not_brightfield
 from fewslide.slides.formats.resolution import pixel_size
 from fewslide.slides.grid import Window, read_inside
 
@@ -22,7 +21,7 @@ class VsiReader(Reader):
 
     def __init__(self, path: Path) -> None:
         index = path if path.suffix.lower() == ".vsi" else _index_of(path)
-        folder = companion_folder(index)
+        folder = FORMAT.pixel_folder(index)
         assert folder
         stacks = sorted(folder.glob("stack*/frame_*.ets"))
         if not stacks:
@@ -66,6 +65,24 @@ class VsiReader(Reader):
 def _index_of(stack: Path) -> Path:
     folder = stack.absolute().parent.parent
     for file in folder.parent.iterdir():
-        if file.suffix.lower() == ".vsi" and companion_folder(file) == folder:
+        if FORMAT.pixel_folder(file) == folder:
             return file
     raise InputError("its .vsi file is missing. Keep NAME.vsi beside the folder _NAME_ that holds this file.")
+
+
+class Vsi(SlideFormat):
+    suffixes = (".vsi",)
+    part_suffixes = (".ets",)
+
+    def open(self, path: Path) -> Reader:
+        return VsiReader(path)
+
+    def pixel_folder(self, path: Path) -> Path | None:
+        return path.parent / f"_{path.stem}_" if path.suffix.lower() == ".vsi" else None
+
+    def why_stray(self, path: Path) -> str | None:
+        is_part = path.suffix.lower() == ".ets"
+        return "part of a slide whose .vsi file is missing or renamed" if is_part else None
+
+
+FORMAT = Vsi()

@@ -7,8 +7,9 @@ import shapely
 
 from fewslide.annotations.completeness import complete_for_objects
 from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.formats import MASK_SUFFIXES
 from fewslide.annotations.labels import Boxes, Labels
-from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
+from fewslide.annotations.reading import read_drawing
 from fewslide.annotations.shapes import parts_of, polygons_of
 from fewslide.annotations.sorting import Annotation, sort_shapes
 from fewslide.errors import InputError

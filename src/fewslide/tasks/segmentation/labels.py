@@ -7,9 +7,10 @@ import shapely
 
 from fewslide.annotations.completeness import complete_for_outlines
 from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.formats import MASK_SUFFIXES
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.masks import read_mask
-from fewslide.annotations.reading import MASK_SUFFIXES, read_drawing
+from fewslide.annotations.reading import read_drawing
 from fewslide.annotations.shapes import owned_polygons
 from fewslide.annotations.sorting import Annotation, sort_shapes
 from fewslide.errors import InputError

@@ -10,9 +10,10 @@ from PIL import Image
 
 from fewslide.annotations.conventions import IGNORE, Conventions
 from fewslide.annotations.flat import box, is_set, merge_groups, scaled
-from fewslide.annotations.markup import ellipse, outline, stroke
+from fewslide.annotations.formats.base import AnnotationFormat
+from fewslide.annotations.json import JSON_SUFFIXES, read_json_document
 from fewslide.annotations.run_lengths import outline_of_mask
-from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape
+from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape, ellipse, outline, stroke
 from fewslide.errors import InputError
 from fewslide.slides.slide import Slide
 
@@ -20,7 +21,7 @@ _BACKGROUND = "_background_"
 """LabelMe's label for a hole."""
 
 
-def parse_labelme(document: Any, slide: Slide, conventions: Conventions) -> Drawing:
+def _parse(document: Any, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     drawing, shapes, groups, holes = Drawing(complete=True), [], [], []
     for item in document["shapes"]:
         geometry, name = _geometry(item), str(item["label"] or "")
@@ -61,3 +62,10 @@ def _decode(text: str) -> np.ndarray:
             return np.asarray(picture.convert("L")) > 0
     except OSError as error:
         raise ValueError("a mask in it is not a PNG") from error
+
+
+def _recognises(document: Any) -> bool:
+    return isinstance(document, dict) and "shapes" in document
+
+
+FORMAT = AnnotationFormat("LabelMe JSON", JSON_SUFFIXES, read_json_document, _recognises, _parse)

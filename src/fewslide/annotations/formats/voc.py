@@ -1,18 +1,19 @@
 """Pascal VOC's XML, as labelImg and CVAT write it."""
 
-from xml.etree.ElementTree import Element
-
-from fewslide.annotations.conventions import IGNORE
+from fewslide.annotations.conventions import IGNORE, Conventions
 from fewslide.annotations.flat import box, is_set, scaled
-from fewslide.annotations.markup import number
+from fewslide.annotations.formats.base import AnnotationFormat
 from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.annotations.xml import XML_SUFFIXES, XmlDocument, number, read_xml_document
 from fewslide.slides.slide import Slide
 
 
-def parse_voc(root: Element, slide: Slide) -> Drawing:
-    stated = [number((root.findtext(f"size/{side}") or "").strip() or "0") for side in ("width", "height")]
+def _parse(xml: XmlDocument, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
+    stated = [
+        number((xml.root.findtext(f"size/{side}") or "").strip() or "0") for side in ("width", "height")
+    ]
     drawing = Drawing(complete=True)
-    for item in root.findall("object"):
+    for item in xml.root.findall("object"):
         left, top, right, bottom = (
             number(item.findtext(f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax")
         )
@@ -22,3 +23,10 @@ def parse_voc(root: Element, slide: Slide) -> Drawing:
         name = IGNORE if difficult else item.findtext("name")
         drawing.shapes.append(Shape(box(left, top, right, bottom, degrees), name, is_box=True))
     return scaled(drawing, stated, slide)
+
+
+def _recognises(xml: XmlDocument) -> bool:
+    return xml.root.tag == "annotation"
+
+
+FORMAT = AnnotationFormat("Pascal VOC", XML_SUFFIXES, read_xml_document, _recognises, _parse)

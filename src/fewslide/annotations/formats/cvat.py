@@ -6,11 +6,12 @@ import numpy as np
 import shapely
 from shapely import affinity
 
+from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.flat import box, merge_groups, scaled
-from fewslide.annotations.image_index import ImageIndex
-from fewslide.annotations.markup import ellipse, number, outline, stroke
+from fewslide.annotations.formats.base import AnnotationFormat, ImageIndex
 from fewslide.annotations.run_lengths import outline_of_runs
-from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.annotations.shapes import Drawing, Shape, ellipse, outline, stroke
+from fewslide.annotations.xml import XML_SUFFIXES, XmlDocument, number, read_xml_document
 from fewslide.errors import InputError
 from fewslide.slides.slide import Slide
 
@@ -18,14 +19,12 @@ _FROM_VERTICES = {"polygon": outline, "polyline": stroke, "points": shapely.mult
 
 
 class CvatFile(ImageIndex):
-    format = "CVAT XML"
-
-    def __init__(self, root: Element) -> None:
-        if root.find("track") is not None:
+    def __init__(self, xml: XmlDocument) -> None:
+        if xml.root.find("track") is not None:
             raise InputError('it is in the format "CVAT for video". Export it as "CVAT for images".')
-        super().__init__((image.attrib["name"], image) for image in root.findall("image"))
+        super().__init__((image.attrib["name"], image) for image in xml.root.findall("image"))
 
-    def drawing(self, slide: Slide, outlines: bool) -> Drawing:
+    def drawing(self, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
         image = self.entry_of(slide)
         items = [item for item in image if item.tag != "tag"]  # A tag describes the whole image.
         shapes = [Shape(_geometry(item), item.get("label"), one_object=item.tag == "mask") for item in items]
@@ -52,3 +51,19 @@ def _geometry(item: Element) -> shapely.Geometry:
         raise InputError(f"it has a {item.tag}, which is no area, line or point. Delete that shape.")
     pairs = [pair.split(",") for pair in item.attrib["points"].split(";")]
     return _FROM_VERTICES[item.tag](np.array(pairs, float))
+
+
+def _recognises(xml: XmlDocument) -> bool:
+    root = xml.root
+    return root.tag == "annotations" and bool(root.findall("image[@name]") + root.findall("track"))
+
+
+FORMAT = AnnotationFormat(
+    "CVAT XML",
+    XML_SUFFIXES,
+    read_xml_document,
+    _recognises,
+    CvatFile.drawing,
+    index=CvatFile,
+    tools=("CVAT",),
+)

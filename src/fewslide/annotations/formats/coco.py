@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import IGNORE
+from fewslide.annotations.conventions import IGNORE, Conventions
 from fewslide.annotations.flat import box, is_set, scaled
-from fewslide.annotations.image_index import ImageIndex
+from fewslide.annotations.formats.base import AnnotationFormat, ImageIndex
+from fewslide.annotations.json import JSON_SUFFIXES, read_json_document
 from fewslide.annotations.run_lengths import decompress, outline_of_runs
 from fewslide.annotations.shapes import Drawing, Shape
 from fewslide.errors import InputError
@@ -18,8 +19,6 @@ _SAME_BOX_PX = 1.5
 
 
 class CocoFile(ImageIndex):
-    format = "COCO"
-
     def __init__(self, document: Any) -> None:
         super().__init__((image["file_name"], image) for image in document["images"])
         items = document["annotations"]
@@ -32,7 +31,7 @@ class CocoFile(ImageIndex):
         self._has_outlines = any(item.get("segmentation") for item in items)
         self._only_crowds = all(is_set(item.get("iscrowd")) for item in items)
 
-    def drawing(self, slide: Slide, outlines: bool) -> Drawing:
+    def drawing(self, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
         image = self.entry_of(slide)
         drawing = Drawing(complete=True, listed_classes=self._used_names)
         for item in self._items.get(_id(image["id"]), []):
@@ -92,3 +91,12 @@ def _refuse_corner_boxes(boxes: list[shapely.Geometry], stated: list[float]) -> 
         raise InputError(
             "its boxes look like x1, y1, x2, y2. COCO's bbox is x, y, width, height: convert them."
         )
+
+
+def _recognises(document: Any) -> bool:
+    return isinstance(document, dict) and "images" in document
+
+
+FORMAT = AnnotationFormat(
+    "COCO", JSON_SUFFIXES, read_json_document, _recognises, CocoFile.drawing, index=CocoFile
+)

@@ -6,13 +6,14 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.conventions import Conventions
-from fewslide.annotations.markup import Markup, ellipse, number, outline, stroke
-from fewslide.annotations.shapes import Drawing, Shape
+from fewslide.annotations.formats.base import AnnotationFormat
+from fewslide.annotations.shapes import Drawing, Shape, ellipse, outline, stroke
+from fewslide.annotations.xml import XML_SUFFIXES, XmlDocument, number, read_xml_document
 from fewslide.errors import InputError
 from fewslide.slides.slide import Slide
 
 
-def parse_ndpa(markup: Markup, slide: Slide, conventions: Conventions) -> Drawing:
+def _parse(xml: XmlDocument, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     stated = slide.reader.properties
     try:
         centre_nm = np.array([float(stated[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY"])
@@ -27,14 +28,14 @@ def parse_ndpa(markup: Markup, slide: Slide, conventions: Conventions) -> Drawin
         return (xy - centre_nm) / pixel_nm + np.divide(slide.size, 2)
 
     drawing = Drawing(converted=True)
-    for view in markup.root.findall("ndpviewstate"):
+    for view in xml.root.findall("ndpviewstate"):
         unit = (view.findtext("coordformat") or "nanometers").strip()
         if unit.casefold() != "nanometers":
             raise InputError(f"its coordinates are in {unit!r}, not nanometers. Save it again in NDP.view.")
         # The x and y of the view itself are where the user was looking.
         for item in view.findall("annotation"):
             name = item.get("color") if conventions.label_field == "colour" else view.findtext("title")
-            geometry = shapely.transform(_geometry(item, markup.vertices(item)), in_pixels)
+            geometry = shapely.transform(_geometry(item, xml.vertices(item)), in_pixels)
             drawing.shapes.append(Shape(geometry, (name or "").strip() or None))
     return drawing
 
@@ -51,3 +52,10 @@ def _geometry(item: Element, xy: np.ndarray) -> shapely.Geometry:
     if kind in ("linearmeasure", "pointer"):
         return stroke(numbers("x1", "y1", "x2", "y2").reshape(2, 2))
     return stroke(xy) if (item.findtext("closed") or "").strip() == "0" else outline(xy)
+
+
+def _recognises(xml: XmlDocument) -> bool:
+    return xml.root.tag == "annotations" and all(child.tag == "ndpviewstate" for child in xml.root)
+
+
+FORMAT = AnnotationFormat("NDP.view", XML_SUFFIXES, read_xml_document, _recognises, _parse)

@@ -1,7 +1,6 @@
 """Reading QuPath's GeoJSON, in every dialect since version 0.2."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import compress
 from typing import Any
 
@@ -9,24 +8,15 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.checksum import are_unchanged
-from fewslide.annotations.geojson_writer import feature, predicted_feature, write_geojson
+from fewslide.annotations.formats.base import AnnotationFormat
+from fewslide.annotations.json import JSON_SUFFIXES, geojson_geometry, read_json_document
 from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP
 from fewslide.annotations.predictions import BOX, CHANGED, CHECKSUM
 from fewslide.annotations.shapes import MALFORMED, Drawing, Shape
 from fewslide.errors import InputError
 from fewslide.slides.writers import PREDICTION_MARK
 
-__all__ = ["feature", "parse_geojson", "predicted_feature", "with_geometry", "write_geojson"]
-
 _MADE_BY_PROGRAM = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
-
-
-def with_geometry(item: dict[str, Any]) -> Any:
-    """For `json.loads`: a polygon's lists of numbers would take 8 times the memory of its geometry."""
-    if item.get("type") in ("Polygon", "MultiPolygon"):
-        with suppress(*MALFORMED):  # It is met again by `parse_geojson`, which can say where.
-            return _geometry(item)
-    return item
 
 
 def parse_geojson(document: Any) -> Drawing:
@@ -42,7 +32,7 @@ def parse_geojson(document: Any) -> Drawing:
             if isinstance(item, list):
                 inner = item
             elif isinstance(item, shapely.Geometry) or not {"features", "geometry"} & item.keys():
-                drawing.shapes.append(Shape(_geometry(item), None))
+                drawing.shapes.append(Shape(geojson_geometry(item), None))
             elif "features" in item:
                 inner = item["features"]
             else:
@@ -85,23 +75,12 @@ def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
         marks[BOX] = 1  # 0.2.0 did not write it.
     name = _class_name(properties.get("classification"))
     return Shape(
-        _geometry(feature["geometry"]), name, kind not in _MADE_BY_PROGRAM, PREDICTION_MARK in marks, marks
+        geojson_geometry(feature["geometry"]),
+        name,
+        kind not in _MADE_BY_PROGRAM,
+        PREDICTION_MARK in marks,
+        marks,
     )
-
-
-def _geometry(value: Any, depth: int = 0) -> shapely.Geometry:
-    if isinstance(value, shapely.Geometry):
-        return value
-    if depth > MAX_NESTING:
-        raise InputError(TOO_DEEP)
-    if "type" not in value:
-        raise ValueError("it has no type")
-    if value["type"] == "GeometryCollection":
-        return shapely.GeometryCollection([_geometry(part, depth + 1) for part in value["geometries"]])
-    if value["type"] == "Polygon" and value["coordinates"]:  # The usual case, the quick way.
-        shell, *holes = (shapely.linearrings(np.array(ring, float)[:, :2]) for ring in value["coordinates"])
-        return shapely.polygons(shell, holes or None)
-    return shapely.force_2d(shapely.geometry.shape(value))
 
 
 def _class_name(classification: Any) -> str | None:
@@ -115,3 +94,12 @@ def _class_name(classification: Any) -> str | None:
         names.insert(0, str(classification["name"]))
         classification = classification.get("parentClass") or {}
     return ": ".join(names) or None
+
+
+FORMAT = AnnotationFormat(
+    "GeoJSON",
+    JSON_SUFFIXES,
+    read_json_document,
+    recognises=lambda _: True,
+    parse=lambda document, *_: parse_geojson(document),
+)

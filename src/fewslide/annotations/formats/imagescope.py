@@ -7,9 +7,10 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.conventions import Conventions, normalise_name
-from fewslide.annotations.markup import Markup, ellipse, number, outline, stroke
-from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape
+from fewslide.annotations.formats.base import AnnotationFormat
+from fewslide.annotations.shapes import STRAY_NEGATIVES, Drawing, Shape, ellipse, outline, stroke
 from fewslide.annotations.strokes import is_closed, is_pen_stroke, join_strokes
+from fewslide.annotations.xml import XML_SUFFIXES, XmlDocument, number, read_xml_document
 from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
@@ -19,9 +20,9 @@ _FIELDS = ("layer", "attribute", "text")
 _UNNAMED_LAYER = re.compile(r"layer\d+")
 
 
-def parse_imagescope(markup: Markup, slide: Slide, conventions: Conventions) -> Drawing:
-    _require_same_resolution(markup.root, slide)
-    layers = [(layer, layer.findall("Regions/Region")) for layer in markup.root.findall("Annotation")]
+def _parse(xml: XmlDocument, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
+    _require_same_resolution(xml.root, slide)
+    layers = [(layer, layer.findall("Regions/Region")) for layer in xml.root.findall("Annotation")]
     field: str = conventions.label_field
     if field == "auto":
         drawn = [
@@ -36,7 +37,7 @@ def parse_imagescope(markup: Markup, slide: Slide, conventions: Conventions) -> 
             name = _label(layer, region, field) or None
             # A negative region in a layer such as "Exclude" says the same thing twice.
             is_hole = _is_negative(region) and not (conventions.value(name) == UNLABELLED and only_negatives)
-            (negatives if is_hole else shapes).append(_shape(region, markup.vertices(region), name))
+            (negatives if is_hole else shapes).append(_shape(region, xml.vertices(region), name))
         holes = [shape.geometry for shape in join_strokes(negatives)]
         drawing.skipped[STRAY_NEGATIVES] += len(drawing.add_layer(join_strokes(shapes), holes))
     return drawing
@@ -98,3 +99,12 @@ def _shape(region: Element, xy: np.ndarray, name: str | None) -> Shape:
         return Shape(outline(xy), name)
     # A pen leaves its line open. A script often leaves out a polygon's last side.
     return Shape(stroke(xy), name, closes_itself=not is_pen_stroke(xy) and "HasEndcaps" not in region.attrib)
+
+
+def _recognises(xml: XmlDocument) -> bool:
+    return xml.root.tag == "Annotations" and all(child.find("Coordinates") is None for child in xml.root)
+
+
+FORMAT = AnnotationFormat(
+    "ImageScope", XML_SUFFIXES, read_xml_document, _recognises, _parse, tools=("ImageScope", "HALO")
+)

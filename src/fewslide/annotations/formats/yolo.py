@@ -1,12 +1,13 @@
 """YOLO's text files: a box or an outline on each line, in shares of the image."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import shapely
 
 from fewslide.annotations.class_lists import read_class_list, yolo_class_list
+from fewslide.annotations.conventions import Conventions
+from fewslide.annotations.formats.base import AnnotationFormat
 from fewslide.annotations.limits import require_modest
 from fewslide.annotations.shapes import Drawing, Shape
 from fewslide.errors import InputError
@@ -14,14 +15,14 @@ from fewslide.files import read_text
 from fewslide.slides.slide import Slide
 
 
-def read_yolo(path: Path, slide: Slide, classes: Sequence[str]) -> Drawing:
-    """Read a label file. `classes` names its numbers where no list of names lies near it."""
+def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
+    """Read a label file. The study's classes name its numbers where no list of names lies near it."""
     require_modest(path, b"\n", 1)
     listing = yolo_class_list(path)
     if listing and listing.samefile(path):
         raise InputError("this is the list of classes, not a label file.")
     drawing = Drawing(complete=True, listed_classes=read_class_list(listing) if listing else ())
-    names = drawing.listed_classes or classes
+    names = drawing.listed_classes or conventions.classes
     for row, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
@@ -58,3 +59,6 @@ def _numbers(line: str, row: int) -> list[float]:
     if len(numbers) < 5:
         raise InputError(message)
     return numbers
+
+
+FORMAT = AnnotationFormat("YOLO", (".txt",), Path, lambda _: True, _parse, class_list=yolo_class_list)
