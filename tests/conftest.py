@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY
+from helpers import TINY, offline
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
@@ -97,3 +97,9 @@ def renamed(tmp_path):
         return folder / "study.toml"
 
     return copy
+
+
+@pytest.fixture
+def no_connections():
+    with offline():
+        yield

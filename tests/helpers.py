@@ -2,10 +2,14 @@
 
 import csv
 import json
+import shutil
+import socket
 from contextlib import contextmanager
+from unittest.mock import Mock, patch
 
 import numpy as np
 import shapely
+import tifffile
 from PIL import Image
 
 from fewslide.cohort.cohort import Cohort
@@ -107,3 +111,35 @@ def table_of(folder):
     rows = list(csv.DictReader((folder / "slides.csv").read_text("utf-8-sig").splitlines()))
     yield rows
     write_csv(folder / "slides.csv", rows)
+
+
+def copied(study, folder):
+    """Return the study file of a copy of the cohort."""
+    return shutil.copytree(study.parent, folder / "cohort") / "study.toml"
+
+
+def read_rows(path):
+    with path.open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def spoil(path, levels=(0, 1, 2), tile=0):
+    """Overwrite one tile of each of these levels, as a failing drive might."""
+    with tifffile.TiffFile(path) as file:
+        places = [(file.pages[n].dataoffsets[tile], file.pages[n].databytecounts[tile]) for n in levels]
+    with path.open("rb+") as file:
+        for offset, length in places:
+            file.seek(offset)
+            file.write(b"\x01" * length)
+
+
+@contextmanager
+def offline():
+    """Refuse every connection, and fail at the end if one was tried."""
+    refuse = Mock(side_effect=OSError)
+    with (
+        patch.multiple(socket.socket, connect=refuse, connect_ex=refuse),
+        patch.object(socket, "getaddrinfo", refuse),
+    ):
+        yield
+    refuse.assert_not_called()

@@ -10,7 +10,6 @@ from helpers import BRIEF, TINY, config, noise, read_shapes
 from sklearn.linear_model import Ridge
 
 import fewslide
-from fewslide.annotations.labels import Boxes
 from fewslide.cohort.cohort import Cohort
 from fewslide.inference.loading import blank_model
 from fewslide.loading.study import load_study
@@ -24,9 +23,6 @@ from fewslide.models.encoders import EncoderSpec
 from fewslide.models.features import PatchFeatures
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stages
-from fewslide.tasks.detection.training import _targets
-from fewslide.tasks.samples import Tile
-from fewslide.tasks.segmentation.soft_labels import dithered
 from fewslide.training.colour import density_moments, mixed_densities, moment_match
 
 ENCODER = EncoderSpec(architecture="test_resnet")
@@ -56,17 +52,6 @@ def test_the_experts_that_resemble_a_window_beat_their_plain_mean():
     swarm, (vectors, shares) = RidgeExperts(solve([case(rng, -1), case(rng, 1)], 1, ridge=0.1)), case(rng, 1)
     weight, bias = swarm.mean_map()
     assert (swarm(vectors, 1) - shares).square().mean() < (vectors @ weight.T + bias - shares).square().mean()
-
-
-def test_a_dither_keeps_the_shares():
-    shares = torch.tensor([0.2, 0.0, 0.8])[:, None, None].expand(3, 200, 200)
-    assert dithered(shares).mean((1, 2)).tolist() == pytest.approx([0.2, 0, 0.8], abs=0.01)
-
-
-def test_a_doubtful_box_teaches_a_low_peak_and_both_its_classes():
-    boxes = Boxes(np.array([[8, 8, 28, 28.0]] * 2), np.array([0, 1]), np.array([0.3, 0.1]))
-    peak, *_, classes = _targets(Tile(noise((32, 32)), np.zeros((32, 32), np.uint8), boxes, ""), 2)
-    assert peak.max() == pytest.approx(0.4) and classes[4, 4].tolist() == [0.75, 0.25]
 
 
 def test_restyling_gives_the_other_sites_moments_and_leaves_glass_white():

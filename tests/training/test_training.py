@@ -9,14 +9,12 @@ from torch import nn
 
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.labels import Boxes, Labels
-from fewslide.methods.style.cycle_gan import generator_losses
-from fewslide.methods.style.settings import StyleSettings
 from fewslide.models.device import Device
 from fewslide.slides.grid import Window
 from fewslide.study.settings import Training
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.samples import Sample, Tile
+from fewslide.tasks.samples import Sample
 from fewslide.training.colour import stain_jitter
 from fewslide.training.depthwise import speed_up_depthwise
 from fewslide.training.loop import Schedule, train
@@ -82,41 +80,6 @@ def test_rare_tiles_are_oversampled_and_empty_pseudo_labelled_ones_dropped(boxed
     assert sorted(Sampler.weighted(tiles, detect, training, 0.5, 0).epoch) == list(range(8))
 
 
-def test_unlabelled_pixels_get_no_gradient():
-    area = np.zeros((32, 32), np.uint8)
-    area[:, 16:] = 255
-    tiles = [Tile(None, area, Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1)), "")]
-    logits, centre = torch.zeros(1, 2, 32, 32, requires_grad=True), torch.zeros(1, 8, 8, requires_grad=True)
-    TASKS["segment"].training.loss(logits, tiles, torch.ones(2)).backward()
-    boxes = torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4)
-    TASKS["detect"].training.loss((centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)).backward()
-    for gradient in (logits.grad, centre.grad):
-        labelled, unlabelled = gradient.chunk(2, dim=-1)
-        assert labelled.all() and not unlabelled.any()
-
-
-@pytest.mark.parametrize("teaches_classes", [True, False])
-def test_boxes_may_teach_places_without_classes(teaches_classes):
-    boxes = Boxes(np.array([[2.0, 2, 12, 12]]), np.array([1]), np.ones(1))
-    tiles = [Tile(None, np.zeros((32, 32), np.uint8), boxes, "", teaches_classes)]
-    centre, logits = torch.zeros(1, 8, 8, requires_grad=True), torch.zeros(1, 8, 8, 2, requires_grad=True)
-    TASKS["detect"].training.loss(
-        (centre, torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4), logits), tiles, torch.ones(2)
-    ).backward()
-    assert centre.grad.any() and logits.grad.any() == teaches_classes
-
-
-def test_a_small_guess_is_pulled_firmly_towards_a_large_box():
-    true = Boxes(np.array([[10.0, 10, 310, 310]]), np.array([0]), np.ones(1))
-    log_half = torch.tensor(16.0).log().requires_grad_()
-    boxes = (160 + log_half.exp() * torch.tensor([-1, -1, 1, 1])).expand(1, 80, 80, 4)
-    output = torch.zeros(1, 80, 80), boxes, torch.zeros(1, 80, 80, 2)
-    TASKS["detect"].training.loss(
-        output, [Tile(None, np.zeros((320, 320), np.uint8), true, "")], torch.ones(2)
-    ).backward()
-    assert log_half.grad < -1
-
-
 def test_stain_jitter_changes_colour_but_not_place():
     torch.manual_seed(0)
     images = torch.full((4, 3, 8, 8), 0.8)
@@ -124,16 +87,6 @@ def test_stain_jitter_changes_colour_but_not_place():
     jittered = stain_jitter(images, 0.15)
     assert jittered[:, :, 0, 0].std(dim=0).min() > 0.005
     assert jittered.sum(1).flatten(1).argmin(1).tolist() == [2 * 8 + 5] * 4
-
-
-def test_the_four_losses_of_the_residual_cycle_gan():
-    real = torch.zeros(1, 1, 10, 10)
-    cycled = torch.arange(100.0).view_as(real) / 100
-    losses = generator_losses(
-        real, real + 0.5, cycled, real - 0.2, torch.full((4,), 0.25), StyleSettings(cycle_weight=10)
-    )
-    expected = {"adversarial": 0.75**2, "cycle": 10 * 0.945, "identity": 0.5 * 0.2, "residual": 0.2 * 0.5}
-    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

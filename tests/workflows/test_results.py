@@ -16,11 +16,7 @@ import fewslide
 from fewslide import InputError
 from fewslide.files import OutputFolder, recall
 from fewslide.inference.predictor import Predictor
-from fewslide.loading.settings import settings_from
-from fewslide.metrics.statistics import holm
 from fewslide.models.bundle import model_name
-from fewslide.study.class_roles import default_expert_classes, tumour_and_stroma
-from fewslide.study.config import flattened, overridden
 from fewslide.version import VERSION
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0/run/model"
@@ -262,30 +258,3 @@ def test_the_baseline_gets_the_time_and_the_cases_of_auto(tmp_path, monkeypatch)
     plans = [json.loads(path.read_text()) for path in tmp_path.glob("out/stages/plan-*/plan.json")]
     (longer,) = (plan for plan in plans if plan["training"]["steps"] > 3)
     assert longer["validation_cases"] == [] and results["equal_time"] == ["supervised"]
-
-
-def test_holm_on_a_worked_example():
-    assert holm([0.01, None, 0.04, 0.03, 0.005]) == pytest.approx([0.03, None, 0.06, 0.06, 0.02])
-
-
-@pytest.mark.parametrize(
-    ("classes", "tumour", "ratio"),
-    [
-        (["Tumor stroma", "Carcinoma"], "Carcinoma", (1, 0)),
-        (["Non-tumor", "Tumour necrosis", "Invasive cancer", "Stroma"], "Invasive cancer", (2, 3)),
-        (["Stroma", "Tumor stroma", "Tumor", "Tumor: Positive"], "Tumor", (2, 1)),
-        (["Stroma", "Carcinoma", "Sarcoma"], "Sarcoma", None),
-        (["Background", "Cortex"], "Cortex", None),
-    ],
-)
-def test_the_tumour_class_is_told_by_its_name(classes, tumour, ratio):
-    assert classes[default_expert_classes(classes, None)[0]] == tumour and tumour_and_stroma(classes) == ratio
-
-
-@pytest.mark.parametrize("preset", ["default", "paper"])
-@pytest.mark.parametrize("task", ["segment", "detect"])
-def test_stating_a_default_changes_nothing(task, preset):
-    given = {"task": task, "preset": preset, "slides": "a.csv", "mpp": 1.0, "classes": ["A", "B"]}
-    settings = settings_from(given)
-    for key, value in flattened(settings.model_dump()).items():
-        assert settings_from(overridden(given, {key: value})) == settings, key

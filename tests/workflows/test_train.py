@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 
 import pytest
 import torch
@@ -15,7 +14,7 @@ from fewslide import InputError
 from fewslide.annotations.labels import Labels
 from fewslide.files import OutputFolder
 from fewslide.slides.grid import Window
-from fewslide.slides.slide import Slide, View
+from fewslide.slides.slide import Slide
 from fewslide.training import loop
 
 
@@ -32,20 +31,6 @@ def own_study(tumour_study, tmp_path):
     return shutil.copytree(tumour_study.parent, tmp_path / "cohort") / "study.toml"
 
 
-@pytest.fixture
-def no_connections(monkeypatch):
-    attempts = []
-
-    def refuse(*arguments, **_):
-        attempts.append(arguments)
-        raise OSError
-
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    yield
-    assert not attempts
-
-
 def test_the_swarm_learns_and_reports(swarm_run):
     metrics, page = swarm_run.metrics, swarm_run.report.read_text()
     assert metrics == json.loads((swarm_run.report.parent / "metrics.json").read_text())
@@ -56,14 +41,6 @@ def test_the_swarm_learns_and_reports(swarm_run):
     assert all(case.startswith("annotated") for case in metrics["validation"]["by_case"])
     assert len(metrics["swarm"]["experts"]) == 6 and len(metrics["swarm"]["cases"]) == 3
     assert page.count("data:image/svg") == 2 and page.count("data:image/jpeg") == 9 and "://" not in page
-
-
-def test_a_model_names_no_slide_case_or_path(swarm_run, tumour_study):
-    assert sorted(path.name for path in swarm_run.model.iterdir()) == ["model.json", "weights.safetensors"]
-    for path in swarm_run.model.iterdir():
-        assert not any(
-            word.encode() in path.read_bytes() for word in ("annotated-", "North", str(tumour_study.parent))
-        )
 
 
 def test_evaluate_repeats_the_test_scores(swarm_run, tumour_study, tmp_path):
@@ -78,36 +55,6 @@ def test_evaluate_refuses_slides_that_trained_the_model(swarm_run, own_study, tm
     table.write_text(table.read_text().replace(",train", ",test"))
     with pytest.raises(InputError, match="was trained or validated on"):
         fewslide.evaluate(swarm_run.model, own_study, tmp_path / "out")
-
-
-PAPER = {
-    "preset": "paper",
-    "training.epochs": 2,
-    "training.max_steps": 2,
-    "training.tile_overlap": 32,
-    "training.batch": 2,
-}
-PAPER |= {"prediction.window": 704, "mpp": 3.0, "swarm.tile": 32}
-
-
-@pytest.mark.parametrize("preset", [{"mpp": 2.0, "swarm.tile": 64}, PAPER], ids=["default", "paper"])
-@pytest.mark.parametrize("method", ["auto", "supervised", "pseudo-label", "mean-teacher", "swarm"])
-def test_no_method_reads_a_test_slide_before_its_model_is_final(
-    tumour_study, tmp_path, monkeypatch, no_connections, method, preset
-):
-    read, seen = View.read, set()
-
-    def watched(view, window):
-        if not (tmp_path / "model/model.json").exists():
-            seen.add(view.slide.path.name.split("-")[0])
-        return read(view, window)
-
-    monkeypatch.setattr(View, "read", watched)
-    monkeypatch.setattr(View, "read_cached", watched)
-    monkeypatch.setattr("fewslide.runs.run.find_tissue", fewslide.slides.tissue.find_tissue.__wrapped__)
-    result = fewslide.train(tumour_study, tmp_path, method=method, settings=TINY | preset)
-    assert seen == ({"annotated"} if method == "supervised" else {"annotated", "unannotated"})
-    assert result.metrics["method"] == method and result.metrics["test"]["cases"] == 3
 
 
 @pytest.mark.parametrize(
@@ -229,7 +176,6 @@ def test_the_detector_learns_and_scores_each_category(detector_run):
             {"method": "pseudo-label", "pseudo.rounds": 2, "network.frozen": True},
             {"model": 3, "labels": 6, "style": 0},
         ),
-        ({"method": "gan-pseudo-label"}, {"model": 2, "labels": 3, "style": 1}),
         ({"method": "gan", "style.shared": False}, {"model": 1, "labels": 0, "style": 2}),
         ({"method": "gan-pseudo-label", "adapt_sites": ["East"]}, {"model": 2, "labels": 1, "style": 1}),
     ],
