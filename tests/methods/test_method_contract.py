@@ -11,8 +11,8 @@ from fewslide import InputError
 from fewslide.loading.settings import settings_from
 from fewslide.methods import METHODS
 from fewslide.methods.applying import apply_method
+from fewslide.slides import tissue
 from fewslide.slides.slide import View
-from fewslide.slides.tissue import find_tissue
 from fewslide.tasks import TASKS
 
 EXAMPLES = {"segment": ("tumour_study", {"mpp": 2.0, "swarm.tile": 64}), "detect": ("kidney_study", {})}
@@ -58,10 +58,11 @@ def trained(request, tmp_path_factory):
         found.run, found.outcome = run, apply_method(run)
         return found.outcome
 
+    for cached in (tissue._read_outline, tissue.find_stained):  # A cache would hide a read.
+        cached.cache_clear()
     with pytest.MonkeyPatch.context() as patch, offline():
         patch.setattr(View, "read", watched_read)
         patch.setattr(View, "read_cached", watched_read)
-        patch.setattr("fewslide.runs.run.find_tissue", find_tissue.__wrapped__)
         patch.setattr("fewslide.workflows.train.apply_method", watched_method)
         found.result = fewslide.train(found.study, out, method=name, settings=TINY | settings | preset)
     return found
