@@ -1,6 +1,5 @@
 """`fewslide init`."""
 
-import json
 import math
 import os
 import textwrap
@@ -8,6 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+
+import tomlkit
+from tomlkit.items import KeyType, SingleKey
 
 from fewslide.errors import InputError, listed
 from fewslide.files import create, csv_text
@@ -93,7 +95,7 @@ def _notes_on_workbooks(root: Path) -> list[str]:
             if path.suffix.lower() in WORKBOOK_SUFFIXES and read_records(path, []):
                 notes.append(
                     f"{path.name} looks like a slide table, and is left as it is. To use it and not {TABLE}, "
-                    f"write slides = {_toml(path.name)} in {STUDY}."
+                    f"write slides = {tomlkit.string(path.name).as_string()} in {STUDY}."
                 )
     return notes
 
@@ -111,22 +113,23 @@ def _folder_and_project(given: Path) -> tuple[Path, Path | None]:
 
 
 def _study_text(guesses: list[Guess], notes: list[str]) -> str:
-    parts = [_comment("Written by `fewslide init`. Look it over, and then run `fewslide check`.")]
-    parts += [_comment(f"- {note}") for note in notes]
+    document = tomlkit.document()
+    _add_comment(document, "Written by `fewslide init`. Look it over, and then run `fewslide check`.")
+    for note in notes:
+        _add_comment(document, f"- {note}")
     for key, value, reason in [Guess("slides", TABLE, "The table of slides and annotations."), *guesses]:
+        document.add(tomlkit.nl())
+        _add_comment(document, reason)
         if isinstance(value, dict):
-            lines = [f"[{key}]", *(f"{_toml(name)} = {_toml(each)}" for name, each in value.items())]
+            table = tomlkit.item({SingleKey(name, KeyType.Basic): each for name, each in value.items()})
+            document.add(key, table)
+            table.trivia.indent = ""  # No blank line between the table and its comment.
         else:
-            lines = [f"{key} = {_toml(value)}"]
-        parts.append("\n" + _comment(reason) + "\n".join(lines) + "\n")
-    return "".join(parts) + _EXAMPLES * all(guess.key != "aliases" for guess in guesses)
+            document.add(key, value)
+    return document.as_string() + ("" if "aliases" in document else _EXAMPLES)
 
 
-def _toml(value: object) -> str:
-    """Return a string, number or list as TOML, which writes them as JSON does but for one character."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _comment(text: str) -> str:
+def _add_comment(document: tomlkit.TOMLDocument, text: str) -> None:
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return "".join(f"# {line}\n" for line in textwrap.wrap(printable, 108))
+    for line in textwrap.wrap(printable, 108):
+        document.add(tomlkit.comment(line))
