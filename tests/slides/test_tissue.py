@@ -210,3 +210,18 @@ def test_grandqc_values(tmp_path, value, removed):
     Image.fromarray(mask).save(tmp_path / "a.tif_mask.png")
     found = read_grandqc(grandqc_path(slide, None), slide)
     assert (share(found, 0, 0, 295, 300), share(found, 305, 0, 295, 300)) == (0, removed)
+
+
+@pytest.mark.parametrize("count", [10, 30, 100])
+@pytest.mark.parametrize("colour", [(220, 150, 195), (175, 125, 190), (150, 105, 65)])
+def test_smooth_tissue_with_few_nuclei_is_not_pen(colour, count):
+    picture = laid(PIECE, colour)
+    ys, xs = np.random.default_rng(0).permutation(np.argwhere(RADIUS < 80))[:count].T
+    for x, y in zip(xs, ys, strict=True):
+        picture[y : y + 2, x : x + 2] = (80, 40, 130)
+    assert error(tissue_pixels(picture, 4), PIECE) < 0.02
+
+
+def test_a_smooth_pink_capsule_is_not_pen():
+    picture = laid(RADIUS < 70, cells(), laid(PIECE, (225, 150, 195)))
+    assert error(tissue_pixels(picture, 4), PIECE) < 0.02

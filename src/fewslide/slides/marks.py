@@ -13,6 +13,7 @@ from fewslide.slides.morphology import (
     local_range,
     opened,
     outline,
+    without_small,
 )
 
 DENSITY = 64
@@ -23,6 +24,8 @@ DEEP = 0.35
 ELONGATION = 7
 """A stroke or a line is at least this many times as long as it is wide."""
 SMALLEST_INK_MM2 = 0.0025
+CELLS_MM2 = 0.1
+"""Smaller holes in a smooth area are cells or lumens. Their outlines do not make it long."""
 BROADEST_PEN_UM = 1500
 DIRT_MM2, DIRT_PX = 0.02, 150
 LINE_UM, LINE_PX = 140, 12
@@ -57,10 +60,17 @@ class Marks:
         density = pieces.mean(self._density) / DENSITY
         is_deep, is_pink = density.max(axis=0) > DEEP, np.maximum(density[0], density[2]) < 0.7 * density[1]
         # The more a colour is like a stain's, the more it takes to call it ink.
-        is_long = _is_long(pieces.area, perimeter)
+        filled = ~without_small(~smooth, CELLS_MM2 / self._pixel_mm2)
+        is_long = _is_long(pieces.area, pieces.count(outline(filled)))
+        is_eosin = is_pink & (density[1] < 1)  # A smooth rim of it, such as a capsule, is half on glass.
         is_ink = (
             (is_deep & _is_unlike_stain(density) & (on_glass > 0.25))
-            | (is_deep & is_long & (is_even | _is_red_or_blue(density)) & (on_glass > 0.4))
+            | (
+                is_deep
+                & is_long
+                & (is_even | _is_red_or_blue(density))
+                & (on_glass > np.where(is_eosin, 0.7, 0.4))
+            )
             | (is_deep & is_even & _is_red_or_blue(density) & (on_glass > 0.7))
             | ((is_deep | is_long) & is_even & ~is_pink & (on_glass > 0.85))
         )
