@@ -117,3 +117,24 @@ def test_negatives_are_the_region_or_else_the_sections_with_boxes(tmp_path):
     geojson(tmp_path / "a.geojson", [one, feature(box(700, 0, 900, 400), "Region*")])
     labels, _ = read_one(tmp_path, "a.geojson", "detect", picture=picture)
     assert [labelled(labels, x, 110) for x in (110, 400, 800, 1000)] == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("classes.txt", "\nTumor\nStroma\n", r"class 0, whose name is blank in classes\.txt"),
+        ("data.yaml", "names:\n  0:\n  1: Tumor\n", r"class 0, whose name is blank in data\.yaml"),
+        ("data.yaml", "", r"data\.yaml: the file is empty"),
+    ],
+)
+def test_a_class_list_with_missing_names_is_refused(tmp_path, name, text, message):
+    (tmp_path / "a.txt").write_text("0 0.2 0.2 0.1 0.1\n1 0.6 0.6 0.1 0.1\n")
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_one(tmp_path, "a.txt", "detect")
+
+
+def test_an_alias_for_no_class_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("0 0.2 0.2 0.1 0.1\n")
+    with pytest.raises(InputError, match="'' is not one of the classes"):
+        read_one(tmp_path, "a.txt", "detect", '[aliases]\nTumour = ""')

@@ -68,6 +68,8 @@ def read_class_list(path: Path) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _parse(text: str, file_name: str) -> list[str]:
+    if not text.strip() and (file_name in _USUAL_NAMES or not file_name.endswith((".yaml", ".yml"))):
+        raise InputError("the file is empty. List the classes in it, or remove it.")
     try:
         if file_name.endswith(".json"):
             entries = json.loads(text)["categories"] if '"categories"' in text else []
@@ -79,8 +81,6 @@ def _parse(text: str, file_name: str) -> list[str]:
             return _in_order(names if isinstance(names, dict) else dict(enumerate(names)))
     except (*MALFORMED, yaml.YAMLError) as error:
         raise InputError("its class names cannot be read. List them, numbered from 0.") from error
-    if not text.strip():
-        raise InputError("the file is empty. List the classes in it, one on each line.")
     lines = [line.strip() for line in text.rstrip().splitlines()]
     numbered = [re.fullmatch(rf"{index}[\s:,]+(.+)", line) for index, line in enumerate(lines)]
     return [match[1] for match in numbered if match] if all(numbered) else lines

@@ -111,7 +111,7 @@ class Settings(Labelling):
             for name in self.aliases.values()
             if normalise_name(name) not in (normalise_name(IGNORE), normalise_name(REGION))
         ]
-        for name in filter(None, [*self.expert_classes, self.fill_class, *targets]):
+        for name in [*filter(None, [*self.expert_classes, self.fill_class]), *targets]:
             if normalise_name(name) not in known:
                 raise ValueError(f"{name!r} is not one of the classes ({', '.join(self.classes)})")
         return self

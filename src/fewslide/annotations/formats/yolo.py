@@ -37,6 +37,10 @@ def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -
         if len(numbers) % 2:
             drawing.has_confidences |= numbers.pop() < 1
         xy, name = np.reshape(numbers, (-1, 2)) * slide.size, names[int(index)]
+        if listing and not name:
+            raise InputError(
+                f"line {row} has class {index:g}, whose name is blank in {listing.name}. Name it there."
+            )
         if len(xy) == 2:
             centre, size = xy
             drawing.shapes.append(
