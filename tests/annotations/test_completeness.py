@@ -181,3 +181,41 @@ def test_a_region_limits_a_format_that_promises_the_whole_image(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(document))
     labels, _ = read_one(tmp_path, "a.json", "detect")
     assert len(labels.boxes) == 1 and labelled(labels.area.read(1, Window(0, 0, 200, 100))) == 3600
+
+
+@pytest.mark.parametrize(("task", "background"), [("detect", 0), ("segment", 1)])
+def test_a_shape_whose_class_was_forgotten_is_no_background(tmp_path, task, background):
+    shapes = [*cells([(20, 20)]), feature(box(0, 0, 200, 200), "ROI"), feature(box(100, 100, 130, 130))]
+    copy = feature(box(20, 20, 30, 30))
+    pixels, notes = read(tmp_path, [*shapes, copy], 'fill_class = "Stroma"', task)
+    assert pixels[[25, 115, 60], [25, 115, 60]].tolist() == [0, UNLABELLED, background]
+    assert labelled(pixels) == 200**2 - 30**2 and "2 shapes have no class" in notes
+
+
+def test_a_point_without_a_class_is_no_background(tmp_path):
+    shapes = [*cells([(20, 20)]), feature(box(0, 0, 200, 200), "ROI"), feature(shapely.Point(100, 100))]
+    assert labelled(read(tmp_path, shapes, "point_size_um = 10")[0]) == 200**2 - 10**2
+
+
+def test_an_outline_without_a_class_does_not_hide_the_empty_region_in_it(tmp_path):
+    shapes = [feature(box(100, 100, 200, 200), "Empty*"), feature(box(0, 0, 700, 700))]
+    assert labelled(read(tmp_path, shapes)[0]) == 100**2
+
+
+def test_marks_on_one_half_leave_the_other_half_unlabelled(tmp_path):
+    places = [(x, y) for x in range(30, 400, 115) for y in range(30, SIDE, 145)]
+    pixels, notes = read(tmp_path, cells(places))
+    assert labelled(pixels[:, :400]) and not labelled(pixels[:, 400:]) and "only part" in notes
+
+
+def test_lumens_do_not_make_a_wide_piece_a_needle_core(tmp_path):
+    rows, columns = np.mgrid[:1800, :1800]
+    picture = noise((1800, 1800))
+    picture[(rows % 600 // 100 % 5 > 0) & (columns % 600 // 100 % 5 > 0)] = 245
+    assert labelled(read(tmp_path, cells([(50, 50), (1200, 600), (600, 1700)]), picture=picture)[0]) == 300
+
+
+def test_a_few_cells_do_not_vouch_for_a_long_core(tmp_path):
+    picture = np.full((300, 8000, 3), 245, np.uint8)
+    picture[50:250, 50:7950] = noise((7900, 200))
+    assert labelled(read(tmp_path, cells([(500, 100), (4000, 200), (7000, 150)]), picture=picture)[0]) == 300

@@ -22,6 +22,8 @@ from fewslide.slides.tissue import find_sections, find_tissue
 MANY = 10
 """Fewer marks than this may be examples, however close together they are."""
 CORE_WIDTH_UM = 2000
+CORE_STRETCH = 10
+"""A needle core is searched from end to end, so its marks reach up to this many times as far."""
 _SAMPLES = 10_000
 _ASSUMED = (
     "Tissue with marks all over it was taken as fully annotated, so what is unmarked there is background. "
@@ -58,19 +60,30 @@ class _Spread:
         """A few small marks far apart are examples. Many that are as far apart are rare objects."""
         return len(self.xyxy) * self.size
 
-    def share_reached(self, points: np.ndarray, is_core: bool = False) -> float:
-        """The share of `points` within reach of a mark. A needle core is searched from end to end."""
-        spacing = self.spacing if is_core else min(self.spacing, self.widest_reach)
+    def share_reached(self, points: np.ndarray, stretch: float = 1) -> float:
+        """The share of `points` within reach of a mark. `stretch` multiplies the widest reach."""
+        spacing = min(self.spacing, stretch * self.widest_reach)
         reach = max(spacing, 10 * self.size / np.sqrt(len(self.xyxy)))
         return float((KDTree(self.centres).query(points)[0] <= reach).mean()) if len(points) else 1.0
 
     def share_spanned(self, points: np.ndarray) -> float:
         """The share of `points` in the convex hull of the marks."""
-        return float(shapely.contains_xy(shapely.multipoints(self.centres).convex_hull, points).mean())
+        hull = shapely.convex_hull(shapely.multipoints(self.centres))
+        return float(shapely.contains_xy(hull, points).mean()) if len(points) else 1.0
 
-    def covers(self, points: np.ndarray, is_core: bool = False) -> bool:
+    def lies_to_one_side(self, points: np.ndarray) -> bool:
+        """Whether many marks span under two thirds of what as many would span if scattered evenly."""
+        count = len(self.xyxy)
+        even_share = 1 - 8 / 3 * np.log(count) / count  # Rényi and Sulanke's mean for a rectangle.
+        return bool(count >= 2 * MANY and self.share_spanned(points) < 2 / 3 * even_share)
+
+    def covers(self, points: np.ndarray, stretch: float = 1) -> bool:
         """Whether the marks reach a third of `points`, or up to two thirds as they get many."""
-        return self.share_reached(points, is_core) >= max(1 / 3, 2 / 3 * (1 - 1 / np.sqrt(len(self.xyxy))))
+        needed = max(1 / 3, 2 / 3 * (1 - 1 / np.sqrt(len(self.xyxy))))
+        is_core = stretch > 1  # Its marks may lie in a row, which spans nothing.
+        return self.share_reached(points, stretch) >= needed and (
+            is_core or not self.lies_to_one_side(points)
+        )
 
     def among(self) -> list[shapely.Geometry]:
         """The triangles between marks that are many and close together."""
@@ -166,7 +179,7 @@ def _fills_image(spread: _Spread, slide: Slide) -> bool:
     def fills(points: np.ndarray) -> bool:
         if not is_field:
             return spread.covers(points)
-        return spread.share_reached(points, True) >= 0.5 or spread.share_spanned(points) >= 0.5
+        return spread.share_reached(points, np.inf) >= 0.5 or spread.share_spanned(points) >= 0.5
 
     if (is_field and len(spread.xyxy) < MANY) or fills(_grid((0, 0, *slide.size))):
         return True
@@ -196,7 +209,7 @@ def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteA
             continue
         piece = pieces[place] == section
         points = (_sample(piece) + np.array([place[1].start, place[0].start])) * tissue.scale
-        if spread.covers(points, _is_core(piece, tissue.scale * slide.mpp)):
+        if spread.covers(points, _stretch(piece, tissue.scale * slide.mpp)):
             whole.append(section)
         else:
             polygons += spread.among()
@@ -204,10 +217,12 @@ def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteA
     return CompleteArea(np.array(polygons), area, len(whole) < len(held), bool(whole) and not stated)
 
 
-def _is_core(piece: np.ndarray, mpp: float) -> bool:
-    """Whether a piece of tissue is as narrow and as long as a needle biopsy."""
-    width = 2 * ndimage.distance_transform_edt(np.pad(piece, 1)).max()
-    return bool(width * mpp <= CORE_WIDTH_UM and piece.sum() >= 2.5 * width**2)
+def _stretch(piece: np.ndarray, mpp: float) -> float:
+    """Return a needle core's length over its width, up to CORE_STRETCH, and 1 for any other piece."""
+    solid = ndimage.binary_fill_holes(np.pad(piece, 1))  # Lumens do not make a wide piece narrow.
+    width = 2 * ndimage.distance_transform_edt(solid).max()
+    elongation = solid.sum() / width**2
+    return float(min(elongation, CORE_STRETCH)) if width * mpp <= CORE_WIDTH_UM and elongation >= 2.5 else 1
 
 
 def _sample(pixels: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class Regions(NamedTuple):
     """Polygons that limit where the marks are but promise nothing, such as a tumour bed."""
     unclassified: int
     """How many of them had no class."""
+    strays: np.ndarray
+    """Shapes without a class that are no region. They may be objects whose class was forgotten."""
 
 
 def find_regions(
@@ -36,7 +38,7 @@ def find_regions(
 ) -> Regions:
     """Sort the shapes that have a region's name, or no name. `marks` are the geometries with a class."""
     tree = shapely.STRtree(_mended_parts(marks) if shapes else [])
-    complete, boundaries, unnamed = [], [], []
+    complete, boundaries, unnamed, strays = [], [], [], []
     lines = 0
     for shape in shapes:
         is_named = conventions.is_region(shape.name)
@@ -46,6 +48,7 @@ def find_regions(
                 unnamed.append(area)
             else:
                 skipped[NO_CLASS] += 1
+                strays.append(shape.geometry if area.is_empty else area)
         elif area.is_empty:
             lines += 1
         elif conventions.is_boundary(shape.name):
@@ -68,7 +71,13 @@ def find_regions(
     for area in unnamed:
         holds_regions = len(inner.query(area, "contains_properly")) > 0
         (boundaries if holds_regions or _is_overview(area, slide) else complete).append(area)
-    return Regions(polygons_of(np.array(complete)), polygons_of(np.array(boundaries)), len(unnamed))
+    strays = [stray for stray in strays if not len(inner.query(stray, "covers"))]
+    return Regions(
+        polygons_of(np.array(complete)),
+        polygons_of(np.array(boundaries)),
+        len(unnamed),
+        np.array(strays, object),
+    )
 
 
 def _mended_parts(marks: np.ndarray) -> np.ndarray:

@@ -33,11 +33,13 @@ class Annotation:
     skipped: Counter[str] = field(default_factory=Counter)
     """How many shapes were not used, by the reason."""
 
-    @property
-    def open_outlines(self) -> np.ndarray:
-        """The areas that open lines bend round. They may be of the line's class, so are no background."""
-        parts = parts_of(self.geometries)[0]
-        return polygons_of(shapely.convex_hull(parts[shapely.get_dimensions(parts) == 1]))
+    def uncertain_areas(self, point_size_px: float = 0) -> np.ndarray:
+        """Return what open lines bend round and shapes without a class cover, which is no background."""
+        parts, strays = parts_of(self.geometries)[0], parts_of(self.regions.strays)[0]
+        points = shapely.get_dimensions(strays) == 0
+        strays[points] = shapely.buffer(strays[points], point_size_px / 2, cap_style="square")
+        hulls = shapely.convex_hull(parts[shapely.get_dimensions(parts) == 1])
+        return polygons_of(np.concatenate([hulls, strays]))
 
     def without_copies(self, parts: np.ndarray, values: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Which of the points and polygons to keep, so that each shape counts once."""

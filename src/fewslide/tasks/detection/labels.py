@@ -46,7 +46,7 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
     complete.explain(row.name, notes)
     if not (complete or len(boxes)):
         return None
-    unfilled = annotation.open_outlines
+    unfilled = annotation.uncertain_areas((settings.point_size_um or 0) / slide.mpp)
     painted = np.concatenate([unfilled, shapely.box(*boxes.xyxy.T)])
     area = complete.beneath(painted, [UNLABELLED] * len(unfilled) + [0] * len(boxes), 0)
     if len(ignored := _ignored(annotation, slide, settings)):

@@ -43,7 +43,7 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
         )
         complete.explain(row.name, notes)
         if complete:
-            unfilled = annotation.open_outlines
+            unfilled = annotation.uncertain_areas()
             painted = [UNLABELLED] * len(unfilled) + values.tolist()
             fill = settings.class_index(settings.fill_class)
             return Labels(complete.beneath(np.concatenate([unfilled, polygons]), painted, fill))
