@@ -19,10 +19,10 @@ from fewslide.stages.cache import Stages
 
 def models(run):
     outcome = apply_method(run)
-    delivered = outcome.model
+    final_model = outcome.model
     yield from ((trained.name, trained.load()) for trained in outcome.trainings)
-    if spec := delivered.config().second_opinion:
-        model = delivered.load()
+    if spec := final_model.config().second_opinion:
+        model = final_model.load()
         sized_alike = spec.model_copy(update={"log_sizes": [0.0] * len(spec.counts)})
         blank = blank_model(model.config.model_copy(update={"second_opinion": sized_alike}))
         blank.network.load_state_dict(model.network.state_dict())

@@ -42,7 +42,7 @@ __all__ = [
     "swarm_show",
     "train",
 ]
-"""Each function here is that of the module of its name in `workflows`."""
+"""Each function comes from the module of the same name in `workflows`."""
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 

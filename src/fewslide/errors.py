@@ -69,6 +69,6 @@ def listed(problems: Sequence[str], most: int = 20) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that suggests the nearest choice, with a leading space, or nothing."""
+    """Return a sentence, with a leading space, that suggests the nearest choice, or ""."""
     close = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -44,7 +44,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
-    """A table that Excel opens as UTF-8, and in which it can take no text for a formula."""
+    """Return CSV text that Excel opens as UTF-8, and in which it takes no cell for a formula."""
 
     def cell(value: Any) -> Any:
         formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
@@ -59,7 +59,7 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def digest(value: Any) -> str:
-    """A short hash of anything that JSON can hold."""
+    """Return a short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -86,12 +86,12 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def recall(folder: Path) -> dict[str, Any]:
-    """The `memory` of an output folder, or nothing if it is none."""
+    """Return the `memory` of an output folder, or {} for any other folder."""
     return _read_ledger(folder)["memory"]
 
 
 def _read_ledger(folder: Path) -> dict[str, Any]:
-    """The ledger, with the changes in its journal applied."""
+    """Return the ledger, with the changes in its journal applied."""
     with located(folder / _LEDGER):
         ledger = read_json(folder / _LEDGER) if (folder / _LEDGER).exists() else {"files": {}, "memory": {}}
     journal = (folder / _JOURNAL).read_bytes() if (folder / _JOURNAL).exists() else b""

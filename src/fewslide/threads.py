@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
-    """`map`, worked out on threads a few items early. With no workers it is plain `map`."""
+    """Map `function` over the items on threads, a few items ahead. With no workers, use no threads."""
     if not workers:
         yield from map(function, items)
         return

@@ -109,12 +109,12 @@ def test_replicas_are_refused_on_windows(monkeypatch, tmp_path):
 def test_yolo_mixes_precision_where_ultralytics_would_and_downloads_nothing(
     plug_in, monkeypatch, kind, name, mixed
 ):
-    fitting = pytest.importorskip("fewslide.training.yolo", exc_type=InputError)
+    yolo = pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError)
     from ultralytics.engine import trainer
 
     plug_in(name)
     monkeypatch.setattr("ultralytics.YOLO", test_model := Mock())
     model = SimpleNamespace(parameters=lambda: iter([SimpleNamespace(device=torch.device(kind))]))
-    with fitting._kept_offline():
+    with yolo.kept_offline():
         assert trainer.check_amp(model) is mixed
     test_model.assert_not_called()

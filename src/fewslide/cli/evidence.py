@@ -1,4 +1,4 @@
-"""The commands that weigh and show the evidence."""
+"""The commands that compare methods, and explain and review results."""
 
 from pathlib import Path
 from typing import Annotated

@@ -56,7 +56,7 @@ class Cohort:
 
     @classmethod
     def gather(cls, study: Study, problems: Problems) -> "Cohort":
-        """The rows whose labels can be read. The faults of the others are added to `problems`."""
+        """Read every row whose labels can be read, and add the faults of the others to `problems`."""
         notes: list[str] = []
         with problems.catching("The masks"):
             study = _with_inferred_aliases(study, notes)
@@ -98,7 +98,7 @@ class Cohort:
         )
 
     def unfit_to_score(self) -> set[str]:
-        """The annotated cases whose scores would be too high if they were held out."""
+        """Return the annotated cases whose scores would be too high if they were held out."""
         copied = {row.case for pair in self.copies for row in pair}
         return copied | {sample.row.case for sample in self.annotated if sample.from_model}
 
@@ -120,7 +120,7 @@ class Cohort:
         )
 
     def refuse_much_damage(self) -> None:
-        """Many unreadable slides mean a lost drive or a missing reader, and no model worth having."""
+        """Raise if many slides are unreadable, which points to a lost drive or a missing reader."""
         readable = len(self.annotated) + len(self.unannotated) + len(self.test)
         if len(self.damaged) > max(MAX_DAMAGED_SHARE * (readable + len(self.damaged)), 1):
             raise InputError(
@@ -129,13 +129,13 @@ class Cohort:
             )
 
     def raise_damage(self, outcome: str) -> None:
-        """Call this once the results are written, so that the exit status tells of the slides left out."""
+        """Raise if slides were left out, to set the exit status. Call it once the results are written."""
         if self.damaged:
             raise InputError(f"{listed(self.damaged)}\nThe work was finished without these slides. {outcome}")
 
 
 def despite_damage(cohort: Cohort, work: Callable[[Cohort], T]) -> tuple[T, Cohort]:
-    """What `work` gives, and the cohort that it had in the end.
+    """Run `work`, and return its result and the cohort without the slides that proved unreadable.
 
     Whenever an unannotated or test slide proves unreadable, `work` starts again without it. Finished stages
     make that cheap, and a resumed run takes the same course.
@@ -158,7 +158,7 @@ def slide_key(row: Row) -> tuple[str, float]:
 
 
 def _with_inferred_aliases(study: Study, notes: list[str]) -> Study:
-    """The study with the aliases that its masks, taken together, show it to lack."""
+    """Return the study with the aliases that can be inferred from all its masks together."""
     settings, paths = study.settings, [row.annotations for row in study.rows if row.annotations]
     aliases = inferred_aliases(paths, settings.conventions(settings.classes))
     if aliases:
@@ -168,7 +168,7 @@ def _with_inferred_aliases(study: Study, notes: list[str]) -> Study:
 
 
 def _read_sample(row: Row, settings: Settings, notes: list[str]) -> Sample | None:
-    """The row with its labels, or None if it has none."""
+    """Return the row with its labels, or None if it has none."""
     labels = TASKS[settings.task].labels.read_labels(row, settings, notes) if row.annotations else None
     if not labels:
         return None
@@ -194,8 +194,8 @@ class _FileSummary(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _summary(path: Path, version: int) -> _FileSummary:
-    """Cached, since one file may serve thousands of rows. `version` only keys the cache."""
+def _summary(path: Path, mtime_ns: int) -> _FileSummary:
+    """Return a file's hash and whether it holds predictions. `mtime_ns` only keys the cache."""
     data = path.read_bytes()
     return _FileSummary(hashlib.sha256(data).hexdigest(), PREDICTION_MARK.encode() in data)
 
@@ -208,7 +208,7 @@ def by_case(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
 
 
 def amounts(samples: Sequence[Sample], settings: Settings) -> np.ndarray:
-    """(C + 1,): how much of each class the samples hold, and then their labelled area in working pixels."""
+    """Return (C + 1,): the samples' amount of each class, then their labelled area in working pixels."""
     total = np.zeros(len(settings.classes) + 1)
     for sample in samples:
         view = sample.row.slide.at(settings.mpp)
@@ -216,10 +216,7 @@ def amounts(samples: Sequence[Sample], settings: Settings) -> np.ndarray:
             window._replace(width=COUNTING_WINDOW, height=COUNTING_WINDOW)
             for window in cover(view.size, COUNTING_WINDOW)
         ]
-        total += (
-            TASKS[settings.task]
-            .labels.class_counts(sample.labels, view, whole, len(settings.classes))
-            .sum(axis=0)
-        )
+        counts = TASKS[settings.task].labels.class_counts(sample.labels, view, whole, len(settings.classes))
+        total += counts.sum(axis=0)
     total[-1] *= COUNTING_WINDOW**2
     return total

@@ -21,7 +21,7 @@ _WAY_OUT = "Take it out of the test."
 
 
 def training_record(rows: Sequence[Row]) -> dict[str, Any]:
-    """What a run's ledger keeps about a model's slides. Case names stay there, and out of the model."""
+    """Return what a run's ledger keeps about a model's slides. Case names stay out of the model."""
     return {
         "trained_on": [row.slide.key for row in rows],
         "trained_cases": [[row.site, row.case] for row in rows if row.case != row.name],
@@ -64,7 +64,7 @@ def _is_copy(row: Row, vectors: np.ndarray) -> bool:
 
 
 def _record_in_run(model: Path) -> Mapping[str, Any]:
-    """The model's `training_record`, if it still lies in the run that made it."""
+    """Return the model's `training_record`, if the model still lies in the run that made it."""
     name = model_name(model)
     for folder in model.resolve().parents[:3]:
         memory = recall(folder)

@@ -22,7 +22,7 @@ MAX_ARMS = 60
 @dataclass(frozen=True, eq=False)
 class Arm:
     method: str
-    """As it was typed: a name, and any settings of its own, as in `supervised:training.steps=2000`."""
+    """The method as typed: its name and any settings, as in `supervised:training.steps=2000`."""
     condition: Mapping[str, Any]
 
     @property
@@ -59,7 +59,7 @@ def make_arms(methods: str | Sequence[str], vary: Mapping[str, Sequence[Any]]) -
 
 
 def baseline_of(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
-    """The first method under the same condition. For the first method, that under the first condition."""
+    """Return the first method under the arm's condition, or for that method, the very first arm."""
     first = next(other for other in arms if other.condition == arm.condition)
     if first is not arm:
         return first

@@ -13,7 +13,7 @@ from fewslide.study.table import UNKNOWN
 from fewslide.tasks.samples import Sample
 
 MAX_ITEMS = 240
-"""About as many as a rater scores in a sitting, and as keep the page under 20 MB."""
+"""The most items in a review: about what a rater scores in a sitting, and a page under 20 MB."""
 SLIDES_OF_SITE = 12
 
 
@@ -27,7 +27,7 @@ class Item:
 
 
 def translation_items(run: Run, count: int) -> list[Item]:
-    """`count` annotated crops of each class and site, each translated to each other site."""
+    """Return `count` annotated crops of each class and site, each translated to each other site."""
     translators, scanners = fit_translators(run), dict[str, set[str]]()
     for row in run.study.rows:
         if row.split == "train":
@@ -44,7 +44,7 @@ def translation_items(run: Run, count: int) -> list[Item]:
 
 
 def pseudo_label_items(labels: Mapping[str, Sequence[Sample]], settings: Settings, count: int) -> list[Item]:
-    """`count` crops of each class and site, from each method's pseudo-labels."""
+    """Return `count` crops of each class and site, from each method's pseudo-labels."""
     return [
         Item(
             crop,
@@ -57,7 +57,7 @@ def pseudo_label_items(labels: Mapping[str, Sequence[Sample]], settings: Setting
 
 
 def shuffled(items: Sequence[Item], seed: int) -> list[Item]:
-    """At most MAX_ITEMS, spread evenly over the groups, in random order."""
+    """Return at most MAX_ITEMS items, spread evenly over the groups, in random order."""
     rng = np.random.default_rng(seed)
     mixed = [items[index] for index in rng.permutation(len(items))]
     kept = evenly(mixed, lambda item: tuple(item.facts.values()))[:MAX_ITEMS]

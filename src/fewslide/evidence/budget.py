@@ -11,7 +11,7 @@ from fewslide.study.settings import Settings
 
 
 def rivals_to_match(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
-    """The arms whose budget `arm` gets. Only a plain `supervised` or `pooled`, with no settings, gets any."""
+    """Return the arms whose time `arm` gets. Only `supervised` or `pooled` without settings gets any."""
     if arm.method not in ("supervised", POOLED):
         return []
     alike = [other for other in arms if other.condition == arm.condition]
@@ -21,7 +21,7 @@ def rivals_to_match(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
 def matched_budget(
     settings: Settings, rivals: Mapping[Arm, Trial], trial_with: Callable[[Mapping[str, Any]], Trial]
 ) -> dict[str, Any]:
-    """The changes to `settings` with which supervised training takes as long as the slowest rival did.
+    """Return the changes to `settings` that make supervised training as long as the slowest rival's.
 
     The time of a step is measured on a training of the usual length.
     """

@@ -16,7 +16,7 @@ Trials = Mapping[Arm, Sequence[Trial]]
 
 
 def score_rows(trials: Trials, classes: Sequence[str], counted: Sequence[int]) -> list[dict[str, Any]]:
-    """A row for each group of test cases, class and arm. The class None is the mean of those `counted`."""
+    """Return a row for each test group, class and arm. The class None is the mean of those `counted`."""
     selections = {None: list(counted)} | {name: [index] for index, name in enumerate(classes)}
     rows = []
     for group in _distinct_groups(trials):
@@ -35,7 +35,7 @@ def score_rows(trials: Trials, classes: Sequence[str], counted: Sequence[int]) -
 
 
 def _distinct_groups(trials: Trials) -> list[str]:
-    """A site that is a whole category, or a category that is all the cases, would only repeat it."""
+    """Return the names of the test groups, without those that hold the same cases as another."""
     every = [trial for own in trials.values() for trial in own]
     names: dict[str, str] = {}
     for name in sorted(
@@ -46,7 +46,7 @@ def _distinct_groups(trials: Trials) -> list[str]:
 
 
 def _arms_side_by_side(trials: Trials, group: str, selection: list[int]) -> list[dict[str, Any]]:
-    """An arm has a row only where each of its repeats has a score."""
+    """Return the scores, gains and p-values of each arm that has a score in all its repeats."""
     own = {
         arm: [t.groups[group] for t in ts] for arm, ts in trials.items() if all(group in t.groups for t in ts)
     }
@@ -96,7 +96,7 @@ def _arms_side_by_side(trials: Trials, group: str, selection: list[int]) -> list
 
 
 def _against_same_site(rows: list[dict[str, Any]]) -> None:
-    """Whether a method does worse away from home: Dunnett's test across the test categories."""
+    """Add Dunnett's p-value for each test category against the same-site category."""
     for home in (row for row in rows if row["group"] == SAME_SITE):
         away = [
             row
@@ -109,7 +109,7 @@ def _against_same_site(rows: list[dict[str, Any]]) -> None:
 
 
 def pseudo_label_rows(trials: Trials, classes: Sequence[str]) -> list[dict[str, Any]]:
-    """Means over the repeats."""
+    """Return the pseudo-labels' scores for each arm and class, averaged over the repeats."""
     rows = []
     for arm, own in trials.items():
         if scored := [trial.pseudo_labels for trial in own if trial.pseudo_labels]:
@@ -123,7 +123,7 @@ def pseudo_label_rows(trials: Trials, classes: Sequence[str]) -> list[dict[str, 
 
 
 def similarity_rows(trials: Trials) -> list[dict[str, Any]]:
-    """Each unannotated case's similarity to its best match, in each run of a swarm."""
+    """Return each unannotated case's similarity to its best match, in each run of a swarm."""
     return [
         {"arm": arm.name, "repeat": repeat, "case": case["case"], "similarity": max(case["similarities"])}
         | {"expert": run["swarm"]["experts"][int(np.argmax(case["similarities"]))]}
@@ -136,7 +136,7 @@ def similarity_rows(trials: Trials) -> list[dict[str, Any]]:
 
 
 def similarity_tests(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Welch's t of each arm's cases against the first arm's. A case counts once, by its mean over runs."""
+    """Test each arm's similarities against the first arm's by Welch's t, with one mean for each case."""
     by_arm: dict[str, dict[str, list[float]]] = {}
     for row in rows:
         by_arm.setdefault(row["arm"], {}).setdefault(row["case"], []).append(row["similarity"])

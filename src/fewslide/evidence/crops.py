@@ -18,7 +18,7 @@ from fewslide.tasks.windows import centred
 
 T = TypeVar("T")
 CONTEXT = 64
-"""What is translated reaches this much further than the crop, so that no edge effect shows."""
+"""The margin that is translated with a crop, so that no edge effect shows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Crop:
         return self.view.read(self.window)
 
     def translated(self, translators: Translators, target: str, tile: int) -> np.ndarray:
-        """A tile round the crop is translated, and then cut down."""
+        """Return the crop in the style of the site `target`, cut from a larger translated tile."""
         around = centred(self.window.level0(1), max(tile, self.window.width + CONTEXT), self.view)
         images = translators.device.images(self.view.read(around)[None])
         styled = translators.translate(images, self.sample.row.site, target)[0]
@@ -58,7 +58,7 @@ def crops_of(sample: Sample, settings: Settings, most: int, zoom_out: float = 1)
 
 
 def evenly(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
-    """The first of each group, then the second of each, and so on. Any first few are spread evenly."""
+    """Interleave the items' groups, so that any first few items are spread evenly over them."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -29,12 +29,12 @@ INCEPTION, RESNET = "inception_v3.tv_in1k", "resnet50.a1_in1k"
 _SIDES = {INCEPTION: 299, RESNET: 128}
 _BATCH = 16
 ALL_DRAWS = 40 * DRAWS
-"""Of all pairs together. With many sites each pair gets fewer, but never under a tenth of DRAWS."""
+"""Bootstrap draws for all pairs of sites together. Each pair gets from DRAWS / 10 to DRAWS."""
 MAX_POINTS = 3000
 
 
 @dataclass(frozen=True)
-class Look:
+class SiteCrops:
     """A site's crops, or the source's crops translated to that site."""
 
     site: str
@@ -45,39 +45,39 @@ class Look:
         return crop.translated(self.translators, self.site, tile) if self.translators else crop.pixels()
 
 
-def vectors(run: Run, name: str, looks: Sequence[Look]) -> list[np.ndarray]:
-    """For each look, the (N, D) features of the encoder `name`."""
+def vectors(run: Run, name: str, groups: Sequence[SiteCrops]) -> list[np.ndarray]:
+    """Return each group's (N, D) features from the encoder `name`."""
     encoder, size = Encoder.find(name, run.settings.network.pretrained), (_SIDES[name],) * 2
     embedder = Frozen(Embedder, encoder, run.settings.device)
 
-    def compute(look: Look, folder: Path) -> None:
+    def compute(group: SiteCrops, folder: Path) -> None:
         found, network = [], embedder()
-        for start in range(0, len(look.crops), _BATCH):
-            crops = look.crops[start : start + _BATCH]
+        for start in range(0, len(group.crops), _BATCH):
+            crops = group.crops[start : start + _BATCH]
             pictures = np.stack(
-                [cv2.resize(look.pixels(crop, StyleSettings.of(run.settings).tile), size) for crop in crops]
+                [cv2.resize(group.pixels(crop, StyleSettings.of(run.settings).tile), size) for crop in crops]
             )
             with torch.inference_mode(), run.device.autocast():
                 found.append(network(run.device.images(pictures)).cpu().numpy())
         np.save(folder / "vectors.npy", np.concatenate(found))
 
-    def stored(look: Look) -> np.ndarray:
+    def stored(group: SiteCrops) -> np.ndarray:
         inputs: dict[str, Any] = {
             "encoder": encoder.identity,
-            "crops": digest([crop.key for crop in look.crops]),
+            "crops": digest([crop.key for crop in group.crops]),
         }
-        inputs["style"] = look.translators and [look.translators.key, look.site]
+        inputs["style"] = group.translators and [group.translators.key, group.site]
         return np.load(
-            run.stages.run("crops", inputs, partial(compute, look), version=2).folder / "vectors.npy"
+            run.stages.run("crops", inputs, partial(compute, group), version=2).folder / "vectors.npy"
         )
 
-    return [stored(look) for look in track(looks, f"Features of {name}")]
+    return [stored(group) for group in track(groups, f"Features of {name}")]
 
 
 def distance_rows(
     real: Mapping[str, np.ndarray], translated: Mapping[str, np.ndarray], source: str
 ) -> list[dict[str, Any]]:
-    """The FID of each pair of sites, of each site's two halves, and of the source after translation."""
+    """Return the FID of each pair of sites, of each site's two halves, and of the translated source."""
     pairs = [
         (a, b, False, real[a], None if a == b else real[b]) for a, b in combinations_with_replacement(real, 2)
     ]
@@ -94,18 +94,23 @@ def distance_rows(
     return rows
 
 
-def map_rows(run: Run, looks: Sequence[Look]) -> list[dict[str, Any]]:
-    """One t-SNE of real and translated crops together, so that before and after share their axes."""
-    looks = [Look(look.site, look.crops[: MAX_POINTS // len(looks)], look.translators) for look in looks]
-    features = np.concatenate(vectors(run, RESNET, looks))
+def map_rows(run: Run, groups: Sequence[SiteCrops]) -> list[dict[str, Any]]:
+    """Return one t-SNE of real and translated crops together, so that both share their axes."""
+    groups = [
+        SiteCrops(group.site, group.crops[: MAX_POINTS // len(groups)], group.translators) for group in groups
+    ]
+    features = np.concatenate(vectors(run, RESNET, groups))
     reduced = PCA(min(50, len(features)), random_state=0).fit_transform(features)
     places = iter(TSNE(perplexity=min(30, len(features) / 4), random_state=0).fit_transform(reduced).tolist())
-    scanners = {look.site: look.crops[0].sample.row.scanner for look in looks if not look.translators}
+    scanners = {group.site: group.crops[0].sample.row.scanner for group in groups if not group.translators}
     return [
         dict(zip("xy", rounded(next(places)), strict=True))
-        | {"site": look.site, "scanner": scanners[look.site] if look.translators else crop.sample.row.scanner}
-        | {"class": run.settings.classes[crop.class_index], "translated": bool(look.translators)}
+        | {
+            "site": group.site,
+            "scanner": scanners[group.site] if group.translators else crop.sample.row.scanner,
+        }
+        | {"class": run.settings.classes[crop.class_index], "translated": bool(group.translators)}
         | {"labelled_by": "model" if crop.sample.pseudo else "annotation", "slide": crop.sample.row.name}
-        for look in looks
-        for crop in look.crops
+        for group in groups
+        for crop in group.crops
     ]

@@ -15,7 +15,7 @@ from fewslide.tasks.samples import Sample
 def draw_cohorts(
     cohort: Cohort, held_back: Sequence[Sample], arm: Arm, folds: int | None, seed: int
 ) -> list[Cohort]:
-    """One cohort for each fold, or one in all. `held_back` are labels of slides that count as unannotated."""
+    """Return a cohort for each fold, or just one. `held_back` are hidden labels of unannotated slides."""
     parts = _folds(cohort, folds, seed) if folds else [cohort]
     return [_varied(part, held_back, arm, seed) for part in parts]
 
@@ -26,13 +26,13 @@ def _shuffled(cases: Iterable[str], seed: int) -> list[str]:
 
 
 def cases_to_test(cohort: Cohort) -> set[str]:
-    """The annotated cases that cross-validation may test: those with no labels that began as predictions."""
+    """Return the annotated cases that cross-validation may test: none whose labels began as predictions."""
     cases = {sample.row.case for sample in cohort.annotated}
     return cases - {sample.row.case for sample in cohort.annotated if sample.from_model}
 
 
 def _folds(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
-    """Each annotated case is tested once. No slide of it is then trained on, annotated or not."""
+    """Split the cohort so that each annotated case is tested once, with none of its slides trained on."""
     for row, other in cohort.copies:
         raise InputError(
             f"{row.name} ({row.place}) shows the same scan as {other.name} ({other.place}), so a fold would "
@@ -55,7 +55,7 @@ def _folds(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
 
 
 def _varied(cohort: Cohort, held_back: Sequence[Sample], arm: Arm, seed: int) -> Cohort:
-    """The draws are nested: within a repeat, the 5 cases are among the 10."""
+    """Apply the arm's condition to the cohort. Draws are nested: a repeat's 5 cases are among its 10."""
     condition, own = arm.condition, cohort.annotated
     hidden, own_cases = set(cohort.unannotated), {sample.row.case for sample in own}
     spare = [sample for sample in held_back if sample.row in hidden]

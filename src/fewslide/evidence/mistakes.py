@@ -12,7 +12,7 @@ from fewslide.tasks.base import Place
 def places_to_explain(
     scored_slides: Sequence[ScoredSlide], config: ModelConfig, errors: int, only: int | None
 ) -> list[Place]:
-    """The surest success of each class, then the worst of each kind of error in turn."""
+    """Return the most confident success of each class, then the worst of each kind of error in turn."""
     find = TASKS[config.task].explanations.notable_places
     places = sorted(
         (place for item in scored_slides for place in find(item.sample, item.predicted, config)),

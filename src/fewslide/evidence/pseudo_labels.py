@@ -18,6 +18,6 @@ def pseudo_confusion(pseudo: Sample, truth: Sample, config: ModelConfig) -> np.n
 
 
 def pseudo_scores(states: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """Dice (for objects, the same as F1), recall and precision of each class."""
+    """Return each class's Dice (for objects, the same as F1), recall and precision."""
     matrix = np.pad(np.sum(states, axis=0), ((0, 0), (0, 1)))  # Misses and false finds are one more class.
     return {name: values[:-1] for name, values in overlap_scores(matrix).items()}

@@ -24,7 +24,7 @@ class _Saved(BaseModel):
 
 
 def read_ratings(paths: Sequence[Path], review: str, items: int) -> Ratings:
-    """A rater may hand in several files, such as a day's work each, as long as they agree."""
+    """Read raters' files. A rater may hand in several, as long as they agree."""
     ratings: dict[str, dict[int, int]] = {}
     spellings: dict[str, str] = {}
     for path in paths:
@@ -50,14 +50,14 @@ def read_ratings(paths: Sequence[Path], review: str, items: int) -> Ratings:
 
 
 def shares(ratings: Ratings, numbers: Sequence[int]) -> np.ndarray:
-    """(raters, 3): the percentage of each score, for each rater who scored any of the items."""
+    """Return (raters, 3): the percentage of each score, for each rater who scored any of the items."""
     counts = np.array([[sum(own.get(n) == s for n in numbers) for s in SCORES] for own in ratings.values()])
     counts = counts[counts.any(axis=1)]
     return 100 * counts / counts.sum(axis=1, keepdims=True)
 
 
 def table(ratings: Ratings, groups: Mapping[str, Sequence[int]]) -> list[dict[str, Any]]:
-    """Each group's mean and standard deviation over raters, and Dunnett's test against its reference."""
+    """Return each group's mean and deviation over raters, and Dunnett's test against its reference."""
     found = {name: own for name, numbers in groups.items() if len(own := shares(ratings, numbers))}
     rows = {
         name: {"group": name, "items": len(groups[name]), "raters": len(own)}
@@ -82,7 +82,7 @@ def table(ratings: Ratings, groups: Mapping[str, Sequence[int]]) -> list[dict[st
 
 
 def _reference(name: str, names: Sequence[str]) -> str | None:
-    """For a translation, that within its source's scanner, if there is one. Else the first group."""
+    """Return a group's control: the translation within its source's scanner, or else the first group."""
     source, arrow, _ = name.partition(" → ")
     wanted = f"{source}{arrow}{source}" if arrow else names[0]
     return wanted if wanted in names else None

@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., ICCV 2017): the places whose features spoke for a class."""
+"""Grad-CAM (Selvaraju et al., ICCV 2017): the places whose features support a class."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ FAINTEST = 1e-5
 def grad_cam(
     model: Model, picture: np.ndarray, class_index: int, box: Sequence[float], device: Device
 ) -> np.ndarray:
-    """(H, W) from 0 to 1, for the class within `box`. The picture's sides are multiples of 32."""
+    """Return an (H, W) heat map from 0 to 1 for the class within `box`. H and W are multiples of 32."""
     network, seen = device.place(model.network).eval(), list[Tensor]()
     hook = network.backbone.register_forward_hook(
         lambda module, inputs, maps: seen.append(maps if isinstance(maps, Tensor) else maps[-1])

@@ -1,4 +1,4 @@
-"""The slides that stand for each site, and whether experts are matched by tumour or just by site."""
+"""Sampling slides and crops of each site, and testing whether experts are matched by site alone."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ SLIDES_OF_SITE = 12
 
 
 def site_samples(run: Run, cohort: Cohort) -> list[Sample]:
-    """A few slides of each site, of as many cases as may be. The supervised model labels the unannotated."""
+    """Return a few slides of each site, spread over cases. The supervised model labels unannotated ones."""
     known = {sample.row: sample for sample in cohort.annotated + cohort.test}
     rows = evenly([*known, *cohort.unannotated], lambda row: row.case)
     chosen = [
@@ -33,7 +33,7 @@ def site_samples(run: Run, cohort: Cohort) -> list[Sample]:
 
 
 def site_crops(run: Run, samples: Sequence[Sample], count: int) -> dict[str, list[Crop]]:
-    """Up to `count` crops of each site, spread evenly over its slides."""
+    """Return up to `count` crops of each site, spread evenly over its slides."""
     crops: dict[str, list[Crop]] = {}
     for sample in samples:
         crops.setdefault(sample.row.site, []).extend(crops_of(sample, run.settings, count))
@@ -41,7 +41,7 @@ def site_crops(run: Run, samples: Sequence[Sample], count: int) -> dict[str, lis
 
 
 def nearest_experts(run: Run, samples: Sequence[Sample]) -> dict[str, Any]:
-    """Of the unannotated cases whose site has an expert: how many match it, and how many by chance."""
+    """Count the unannotated cases whose nearest expert is of their own site, and the number by chance."""
     annotated, tumour = run.annotated + run.validation, run.settings.expert_indices[0]
     experts = signatures(run, run.frozen_encoder, annotated, tumour)
     others = [sample for sample in samples if sample.pseudo and sample.row.case not in experts]

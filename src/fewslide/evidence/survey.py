@@ -1,4 +1,4 @@
-"""A bounded sample of a cohort's regions, as a frozen encoder sees them."""
+"""Sampling a fixed number of a cohort's regions, and encoding them with a frozen encoder."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ from fewslide.study.study import Study
 from fewslide.study.table import Row
 
 SIDE = 896
-"""Of a region, in working pixels."""
+"""A region's side, in working pixels."""
 REDUCTION = 2
 """Regions are encoded at half the working resolution, which costs a quarter and chose better cases."""
 GRID = 2
@@ -31,7 +31,7 @@ REGIONS_OF_CASE, FEWEST_REGIONS, MOST_REGIONS = 8, 600, 2400
 
 
 def survey(study: Study, cohort: Cohort, stages: Stages) -> tuple[list[Region], list[Region]]:
-    """Regions of the cases without annotations, and of what is annotated."""
+    """Return encoded regions of the unannotated cases, and of the annotated areas."""
     settings = study.settings
     encoder = Encoder.find(settings.encoder, settings.network.pretrained, study.folder)
     features, device = Frozen(PatchFeatures, encoder, settings.device), Device.choose(settings.device)

@@ -67,7 +67,7 @@ class Trial:
 
 
 def run_trial(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample], root: Path) -> Trial:
-    """`truth` has the labels by which pseudo-labels are scored. No method sees them."""
+    """Train and score a model on each cohort. `truth` scores the pseudo-labels, and no method sees it."""
 
     def compute(folder: Path) -> None:
         groups: dict[str, list[ScoredSlide]] = {ALL: []}
@@ -141,7 +141,7 @@ def _save(
 
 
 def _inputs(study: Study, cohorts: Sequence[Cohort], truth: Mapping[Row, Sample]) -> dict[str, Any]:
-    """All that the stages within a trial depend on. Named encoders never change, but a folder may."""
+    """Return all that the stages within a trial depend on. Named encoders never change, but a folder may."""
     settings = study.settings
 
     def described(row: Row, labels: Sample | None) -> list[object]:

@@ -15,7 +15,7 @@ from fewslide.models.networks import CompilableNetwork, CompiledForward, Network
 from fewslide.progress import say
 
 WORTHWHILE_PIXELS = 32_000_000
-"""Compiling takes a few seconds, which it wins back on about this much."""
+"""The fewest pixels worth compiling for, which takes a few seconds."""
 
 
 class Compiler:
@@ -26,9 +26,9 @@ class Compiler:
 
     @contextmanager
     def serving(self, windows: int) -> Iterator[None]:
-        """Use the compiled parts inside, if this many whole windows are worth it.
+        """Use the compiled network inside the block, if this many whole windows repay the compiling.
 
-        Earlier slides have no say, so a slide's result is the same whatever came before it.
+        Earlier slides do not count, so a slide's result is the same whatever came before it.
         """
         if self._device.name != "cpu" or windows * self._side**2 < WORTHWHILE_PIXELS:
             yield
@@ -85,7 +85,7 @@ def _compiled(network: CompilableNetwork, side: int, device: Device) -> Compiled
 
 
 def _openvino() -> Any:
-    """It reports each import and conversion to its makers, unless its telemetry package seems absent."""
+    """Import OpenVINO without its telemetry package, which reports each import and conversion."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 

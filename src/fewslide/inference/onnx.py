@@ -20,7 +20,7 @@ with needing("onnx", "ONNX"):
 
 TOLERANCE = 1e-3
 MIN_AGREEMENT = 0.995
-"""Not all values can agree: where two cells or classes tie, rounding chooses between them."""
+"""The share of values that must agree. Where two cells or classes tie, rounding chooses between them."""
 
 
 class _Dense(nn.Module):
@@ -63,7 +63,7 @@ def write_onnx(model: Model, side: int, path: Path) -> float:
 
 
 def agreement_of(model: Model, path: Path, image: Tensor) -> float:
-    """For the output that agrees least."""
+    """Return the share of values on which ONNX Runtime and PyTorch agree, for the worst output."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 
@@ -20,11 +19,10 @@ from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks import TASKS
-from fewslide.tasks.detection.matching import first_choices
 from fewslide.threads import prefetch
 
 SCORING_CONFIDENCE = 0.001
-"""AP needs the boxes below the operating threshold too."""
+"""The threshold for scoring. AP needs the boxes below the operating threshold too."""
 
 
 class Predictor:
@@ -42,7 +40,7 @@ class Predictor:
         max_windows: int = 0,
         only: Sequence[Window] | None = None,
     ) -> Labels:
-        """Labels for the `wanted` part of a slide or, with `max_windows`, for a sample of that part.
+        """Predict the `wanted` part of a slide or, with `max_windows`, a sample of that part.
 
         `only` are windows of the model's grid, in reading order, to which the work is confined.
         """
@@ -63,10 +61,10 @@ class Predictor:
                     stitcher.add(view, window, output)
         found = stitcher.finish()
         # A model's own threshold may be so low that runner-up classes pass it.
-        return replace(found, boxes=first_choices(found.boxes)) if confidence is None else found
+        return self.task.labels.without_runners_up(found) if confidence is None else found
 
     def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor, None, None]:
-        """Reading, the network and the caller's stitching all go on at once."""
+        """Yield the network's output for each window, while threads read and run the next ones."""
         device, side = self._device, self.config.window
         padded = list(map(_padded, windows))
         batches = list(_batches(padded, device.windows_at_once(side)))
@@ -90,7 +88,7 @@ def _padded(window: Window) -> Window:
 
 
 def _batches(windows: list[Window], most: int) -> Iterator[list[Window]]:
-    """Runs of windows of one size."""
+    """Yield batches of consecutive windows of one size."""
     for _, group in groupby(windows, key=lambda window: window[2:]):
         alike = list(group)
         yield from (alike[start : start + most] for start in range(0, len(alike), most))

@@ -1,4 +1,4 @@
-"""Opening a slide for a model, at a resolution that gives a right result."""
+"""Opening a slide for a model, and checking that its resolution is fine enough."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from fewslide.slides.damage import SalvagedSlide
 
 NOTED_ENLARGEMENT = 1.5
 MAX_ENLARGEMENT = 2.5
-"""How many times coarser than the slides that it learnt from a model is given a slide."""
+"""How many times coarser than the model's training slides a slide may be."""
 
 
 def open_for_model(
@@ -27,7 +27,7 @@ def open_for_model(
 
 
 def coarseness(slide: SalvagedSlide, usual_mpp: float) -> str:
-    """A sentence on how much coarser than the model the slide is, or nothing if it is fine enough."""
+    """Return a sentence on how much coarser than the model the slide is, or "" if it is fine enough."""
     if slide.mpp <= NOTED_ENLARGEMENT * usual_mpp:
         return ""
     return (
@@ -37,6 +37,6 @@ def coarseness(slide: SalvagedSlide, usual_mpp: float) -> str:
 
 
 def learnt_mpp(model: Path) -> float:
-    """The resolution of the detail that a model learnt from: its own, unless its slides were enlarged."""
+    """Return the finest detail that a model saw: its own mpp, or its slides' if those were coarser."""
     provenance = Provenance.read(model)
     return max(read_config(model).mpp, provenance.median_slide_mpp if provenance else 0)

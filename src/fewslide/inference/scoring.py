@@ -65,20 +65,20 @@ class _OnTissue:
 
 
 def labelled_tissue_mm2(labels: Raster, tissue: Area, slide: Slide) -> tuple[float, float]:
-    """The area of a slide's tissue, and that of its labelled part."""
+    """Return the area of a slide's tissue, and that of its labelled part."""
     labelled = labels.read(tissue.scale, Window(0, 0, *tissue.pixels.shape[::-1])) != UNLABELLED
     pixel_mm2 = (tissue.scale * slide.mpp / 1000) ** 2
     return int(tissue.pixels.sum()) * pixel_mm2, int((tissue.pixels & labelled).sum()) * pixel_mm2
 
 
 def labelled_share(scored_slides: Sequence[ScoredSlide]) -> float | None:
-    """The share of the slides' tissue that has labels, and on which the scores therefore rest."""
+    """Return the share of the slides' tissue that has labels, and on which the scores rest."""
     tissue = sum(item.tissue_mm2 for item in scored_slides)
     return round(sum(item.labelled_mm2 for item in scored_slides) / tissue, 5) if tissue else None
 
 
 def category(row: Row, sources: Sequence[Row]) -> str:
-    """How far a slide is from the annotated training slides."""
+    """Return how a slide relates to the annotated training slides, such as "other site"."""
     same_scanner = any(row.scanner == source.scanner for source in sources)
     if row.scanner != UNKNOWN and not same_scanner:
         return f"other scanner: {row.scanner}"
@@ -92,7 +92,7 @@ def category(row: Row, sources: Sequence[Row]) -> str:
 def summarise(
     scored_slides: Sequence[ScoredSlide], config: ModelConfig, sources: Sequence[Row]
 ) -> dict[str, Any] | None:
-    """The scores of one split, as metrics.json holds them."""
+    """Return the scores of one split, as metrics.json holds them."""
     if not scored_slides:
         return None
     task = TASKS[config.task]
@@ -119,7 +119,7 @@ def grouped(scored_slides: Iterable[ScoredSlide], key: Callable[[Row], str]) -> 
 
 
 def case_states(scored_slides: Iterable[ScoredSlide], task: Task) -> list[MetricState]:
-    """One state for each case, in the order of their names."""
+    """Pool the slides into one metric state for each case, sorted by case name."""
     return [
         task.scores.pool([item.state for item in group])
         for group in grouped(scored_slides, lambda row: row.case).values()
@@ -127,19 +127,16 @@ def case_states(scored_slides: Iterable[ScoredSlide], task: Task) -> list[Metric
 
 
 def main_scores(scored_slides: Iterable[ScoredSlide], task: Task) -> np.ndarray:
-    """(C,): the task's main score, over all the slides."""
-    return task.scores.resampled([task.scores.pool([item.state for item in scored_slides])], np.ones((1, 1)))[
-        0
-    ]
+    """Return the task's main score for each class, over all the slides."""
+    pooled = task.scores.pool([item.state for item in scored_slides])
+    return task.scores.resampled([pooled], np.ones((1, 1)))[0]
 
 
 def _scores(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> dict[str, Any]:
     task = TASKS[config.task]
     cases = case_states(scored_slides, task)
-    scores, drawn = (
-        task.scores.scores(task.scores.pool(cases), config),
-        task.scores.resampled(cases, resamples(len(cases))),
-    )
+    scores = task.scores.scores(task.scores.pool(cases), config)
+    drawn = task.scores.resampled(cases, resamples(len(cases)))
     classes = {
         name: {score: rounded(values[index]) for score, values in scores.items()}
         | {"interval": rounded(interval(drawn[:, index]))}
@@ -155,7 +152,7 @@ def _scores(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> dict[s
 
 
 def rounded(value: Any) -> Any:
-    """A number or an array as JSON holds it, with None for NaN."""
+    """Round a number or an array for JSON, with None for NaN."""
     if value is None:
         return None
     numbers = np.round(np.asarray(value, float), 5)

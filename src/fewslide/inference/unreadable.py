@@ -16,7 +16,7 @@ from fewslide.slides.rasters import UNLABELLED, Raster, Without
 
 MASK_VALUE = 254
 CLASS_NAME = "Unreadable*"
-"""QuPath leaves a class with a closing star out of its measurements."""
+"""Their class in QuPath, which leaves a class with a closing star out of its measurements."""
 
 
 class Unreadable:
@@ -29,7 +29,7 @@ class Unreadable:
         return round(float(shapely.area(self.regions).sum()) * (mpp / 1000) ** 2, 6)
 
     def taken_from(self, labels: Labels) -> Labels:
-        """Nothing is said about these parts, nor about an object that reaches into one."""
+        """Return the labels without these parts, and without the objects that reach into one."""
         if not self._parts:
             return labels
         touching = shapely.STRtree(shapely.box(*labels.boxes.xyxy.T)).query(self.regions, "intersects")[1]

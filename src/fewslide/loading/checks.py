@@ -46,13 +46,13 @@ class Inspection:
     cohort: Cohort | None = None
     plan: Plan | None = None
     tissue: dict[Row, Area] = field(default_factory=dict)
-    """A rough look at the tissue of each annotated slide."""
+    """A coarse tissue mask of each annotated slide."""
 
 
 def checked(
     path: Path, overrides: Mapping[str, Any] | None = None, *, to_train: bool = True
 ) -> tuple[Study, Cohort]:
-    """A study that is fit for work, or an InputError with all its problems.
+    """Return the study and its cohort, or raise an InputError that lists all their problems.
 
     A few damaged slides that training can do without are no obstacle. The cohort lists them as `damaged`.
     """
@@ -119,7 +119,7 @@ def _swarms(study: Study, notes: list[str]) -> list[SwarmFile]:
 
 
 def find_encoders(study: Study, problems: Problems) -> None:
-    """Look up their names, without any download."""
+    """Check that the study's encoders exist, without any download."""
     settings = study.settings
     if not settings.network.is_yolo:
         with problems.catching("network.encoder"):
@@ -140,7 +140,7 @@ def _refuse_copies(rows: list[Row], problems: Problems) -> None:
 
 
 def _with_copies(cohort: Cohort, notes: list[str]) -> Cohort:
-    """The cohort, with the annotated slides that another training case holds a copy of."""
+    """Return the cohort with `copies` set: the annotated slides that another training case holds too."""
     annotated = {sample.row.slide: sample.row for sample in cohort.annotated}
     train = annotated | {row.slide: row for row in cohort.unannotated}
     pairs = [(train[slide], train[other]) for slide, other in copies(list(annotated), list(train))]
@@ -188,7 +188,7 @@ def _share_off_tissue(labels: Labels, tissue: Area, settings: Settings) -> float
 
 
 def study_for(out: Path, path: Path, overrides: Mapping[str, Any]) -> tuple[Study, Cohort]:
-    """Where `out` is a training run, its settings hold, so that its stages are used again."""
+    """Return the checked study, with the settings of the run in `out`, if any, so its stages are reused."""
     kept = recall(out).get("settings", {})
     if overrides.get("preset", kept.get("preset")) != kept.get("preset"):
         kept = {}

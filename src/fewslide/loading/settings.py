@@ -18,10 +18,8 @@ from fewslide.tasks import TASKS
 class _Checked(Settings):
     @model_validator(mode="after")
     def _suits_task_and_method(self) -> Self:
-        task, methods = (
-            TASKS[self.task],
-            [name for name, method in METHODS.items() if self.task in method.tasks],
-        )
+        task = TASKS[self.task]
+        methods = [name for name, method in METHODS.items() if self.task in method.tasks]
         if self.method not in methods:
             raise ValueError(
                 f"there is no method {self.method!r} to {self.task}; choose from {', '.join(methods)}"
@@ -50,7 +48,7 @@ _STAND_INS = {"slides": TABLE, "mpp": 1.0}
 
 
 def load_settings(path: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """The preset yields to the file, and the file to `overrides`, whose keys may be dotted."""
+    """Read the settings. The file overrides the preset, and `overrides` (dotted keys) override both."""
     with located(path):
         return settings_from(given_settings(path, overrides))
 
@@ -63,7 +61,7 @@ def settings_from(given: Mapping[str, Any]) -> Settings:
 
 
 def salvaged_settings(given: Mapping[str, Any]) -> tuple[Settings | None, list[str]]:
-    """The faults in the settings, and settings without the faulty ones with which to look for more."""
+    """Return the settings without the faulty ones, so that checking can go on, and the faults."""
     kept = dict(given)
     aliases = given.get("aliases")
     faults = [

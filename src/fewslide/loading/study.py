@@ -26,7 +26,7 @@ def load_study(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
 
 
 def gather_study(path: Path, overrides: Mapping[str, Any] | None, problems: Problems) -> Study | None:
-    """As much of the study as has no fault, so that one pass finds all `problems`."""
+    """Return the faultless part of the study, so that one pass finds all `problems`."""
     path = path / STUDY if path.is_dir() else path
     given: dict[str, Any] = {}
     settings = None

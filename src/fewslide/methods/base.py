@@ -27,12 +27,12 @@ class Outcome:
     validated: TrainedModel | None = None
     """If `model` has also learnt from the validation cases, the last model that had not."""
     findings: Mapping[str, Any] = field(default_factory=dict)
-    """What the method has to tell in metrics.json and the report."""
+    """What the method adds to metrics.json and the report."""
     notes: Sequence[str] = ()
 
     @property
     def taught_by(self) -> set[Row]:
-        """The slides that had a say in the model."""
+        """The slides that any of the networks was trained or validated on."""
         return {row for trained in self.trainings for row in trained.rows}
 
 
@@ -49,7 +49,7 @@ class Method:
     check: Callable[[Settings], None] = lambda _: None
     """Raises a ValueError for settings that it cannot work with."""
     without_unannotated: str | None = None
-    """The method that stands in where there is no unannotated slide, if this one needs any."""
+    """The method to use instead where there is no unannotated slide, if this one needs any."""
     needs_frozen_encoder: bool = False
     takes_swarms: bool = False
     makes_pseudo_labels: bool = False

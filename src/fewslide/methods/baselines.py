@@ -26,7 +26,7 @@ def pseudo_label(run: Run) -> Outcome:
 
 
 def self_train(run: Run, teacher: TrainedModel) -> Outcome:
-    """Train a student on the annotations and the teacher's labels. It teaches the next round."""
+    """Train a student on the annotations and the teacher's labels. Each student teaches the next round."""
     models = [teacher]
     for number in range(1, run.settings.pseudo.rounds + 1):
         labelled = run.label([(row, models[-1]) for row in run.unannotated])

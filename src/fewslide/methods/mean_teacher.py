@@ -81,7 +81,7 @@ class WithMeanTeacher(Supervised):
         self._teacher = self.modules["teacher"] = averaged.eval().requires_grad_(False)
 
     def _average(self, means: Any, now: Any, updates: Tensor | int) -> None:
-        decay = min(1 - 1 / (int(updates) + 1), self._settings.decay)  # A plain mean while it is young.
+        decay = min(1 - 1 / (int(updates) + 1), self._settings.decay)  # An unweighted mean at first.
         swa_utils.get_ema_multi_avg_fn(decay)(means, now, updates)
 
     def draw(self, index: int, rng: np.random.Generator) -> list[Tile | None]:

@@ -7,7 +7,7 @@ MIN_CASES = 3
 
 
 def resamples(cases: int) -> np.ndarray:
-    """(DRAWS, cases): how often each case stands in each draw. No draws are made from too few cases.
+    """Return (DRAWS, cases): how often each case is in each draw. Too few cases give no draws.
 
     The draws depend on the number of cases alone, so those of two models on the same cases are paired.
     """
@@ -18,13 +18,13 @@ def resamples(cases: int) -> np.ndarray:
 
 
 def interval(values: np.ndarray) -> list[float] | None:
-    """The 95% percentile interval of a statistic's values over the draws in which it is defined."""
+    """Return the 95% percentile interval of a statistic, over the draws in which it is defined."""
     defined = values[~np.isnan(values)]
     return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
 
 
 def means_of_defined(values: np.ndarray) -> np.ndarray:
-    """Along the last axis. NaN where no value is defined."""
+    """Return means along the last axis that ignore NaN, or NaN where no value is defined."""
     with np.errstate(invalid="ignore"):
         return np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1)
 

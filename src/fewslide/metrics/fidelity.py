@@ -7,13 +7,13 @@ SAMPLE = 100
 
 
 def mean_ssim(first: np.ndarray, second: np.ndarray) -> float:
-    """Of two (B, H, W, 3) batches from 0 to 1."""
+    """Return the mean SSIM between two (B, H, W, 3) batches from 0 to 1."""
     pairs = zip(first.astype(np.float32), second.astype(np.float32), strict=True)
     return float(np.mean([structural_similarity(a, b, data_range=1, channel_axis=2) for a, b in pairs]))
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """Between Gaussians fitted to (N, D) and (M, D) features: the FID, on Inception's features.
+    """Return the Fréchet distance between (N, D) and (M, D) features: the FID, on Inception's.
 
     The trace of the root of the covariances' product equals the sum of the singular values of an N x M
     matrix, which is exact and quick where there are fewer images than features.
@@ -24,7 +24,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def bootstrapped_fid(first: np.ndarray, second: np.ndarray | None, draws: int) -> np.ndarray:
-    """The FID in each draw of SAMPLE rows, with replacement, from a random half of each set.
+    """Return the FID of each draw of SAMPLE rows, with replacement, from a random half of each set.
 
     Without `second` it is between the two halves of `first`. Few distinct images inflate the FID, and the
     halving lets that figure and those between sets rest on equally many.

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def overlap_scores(matrix: np.ndarray) -> dict[str, np.ndarray]:
-    """Scores by class, of one matrix or a stack. Dice and recall are NaN for a class that the truth lacks."""
+    """Return scores by class, of one matrix or a stack. Dice and recall are NaN for an absent class."""
     hits, true, predicted = matrix.diagonal(0, -2, -1), matrix.sum(axis=-1), matrix[..., :-1].sum(axis=-2)
     with np.errstate(invalid="ignore"):
         dice = np.where(true > 0, 2 * hits / (true + predicted), np.nan)

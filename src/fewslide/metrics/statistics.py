@@ -9,22 +9,22 @@ from scipy import stats
 
 LEVEL = 0.05
 MIN_VALUES = 3
-"""With fewer, no interval and no p-value is given."""
+"""The fewest values for an interval or a p-value."""
 
 
 def _testable(*groups: np.ndarray) -> bool:
-    """Whether there are enough values, and any spread to measure a difference against."""
+    """Return whether there are enough values, and any spread to measure a difference against."""
     enough = all(len(group) >= MIN_VALUES and not np.isnan(group).any() for group in groups)
     return enough and any(np.ptp(group) > 1e-12 for group in groups)
 
 
 def _constant_groups() -> warnings.catch_warnings:
-    """SciPy warns where one of the groups has no spread, though the result holds."""
+    """Silence SciPy's warning that a group has no spread. The result holds all the same."""
     return warnings.catch_warnings(action="ignore", category=RuntimeWarning)
 
 
 def mean_interval(values: np.ndarray) -> list[float] | None:
-    """Student's 95% interval of the mean."""
+    """Return Student's 95% interval of the mean."""
     if not _testable(values):
         return None
     return [float(bound) for bound in stats.ttest_1samp(values, 0).confidence_interval()]
@@ -42,7 +42,7 @@ def welch(first: np.ndarray, second: np.ndarray) -> float | None:
 
 
 def dunnett(groups: Sequence[np.ndarray], control: np.ndarray) -> list[float | None]:
-    """Each group against the control, with the error rate held over all of them."""
+    """Return Dunnett's p-value for each group against the control."""
     usable = [index for index, group in enumerate(groups) if _testable(group, control)]
     found = {}
     if usable:
@@ -55,7 +55,7 @@ def dunnett(groups: Sequence[np.ndarray], control: np.ndarray) -> list[float | N
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """The p-values adjusted so that the chance of any false finding among them is held."""
+    """Adjust p-values by Holm's method, which controls the family-wise error rate."""
     known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
     scaled = [min(p * (len(known) - rank), 1) for rank, (p, _) in enumerate(known)]
     adjusted = dict(zip((index for _, index in known), accumulate(scaled, max), strict=True))
@@ -63,7 +63,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def benjamini_hochberg(p_values: Sequence[float | None]) -> list[float | None]:
-    """The p-values adjusted for the false discovery rate among those that exist."""
+    """Adjust p-values for the false discovery rate. Any None stays None."""
     known = [p for p in p_values if p is not None]
     adjusted = iter(stats.false_discovery_control(known).tolist() if known else [])
     return [None if p is None else next(adjusted) for p in p_values]

@@ -1,4 +1,4 @@
-"""What the commands that show evidence leave behind: NAME.html, NAME.json, and a folder NAME of figures."""
+"""The output of the evidence commands: NAME.html, NAME.json, and a folder NAME of figures."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +21,15 @@ class Findings:
 
 
 def reserve(folder: OutputFolder, name: str) -> None:
-    """Refuse now, not after the work, if a file that is not ours stands in the way."""
+    """Refuse before any work if the results would overwrite a file that is not ours."""
     folder.require_free([f"{name}.html", f"{name}.json", *folder.memory.get(name, [])])
 
 
 def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page) -> Findings:
-    """The page goes first and comes last, so that it never stands beside the figures of other results."""
+    """Write the figures, tables, JSON and page.
+
+    The old page is deleted first and the new one written last, so it never stands beside other figures.
+    """
     results = results | {"fewslide": VERSION}
     figures = {f"{name}/{stem}.svg": svg for stem, svg in page.figures.items()}
     tables = {f"{name}/{stem}.csv": rows for stem, rows in page.tables.items() if rows}

@@ -16,7 +16,7 @@ Rows = list[dict[str, Any]]
 
 
 class PredictionFolder:
-    """`maker` holds the columns that say what made a result. They are the same in all rows.
+    """The results of `predict`. `maker` holds the columns that name the model, threshold and version.
 
     The ledger has an entry for each slide under the stem of its files. The QuPath import script reads it.
     """
@@ -40,7 +40,7 @@ class PredictionFolder:
         return [stem + suffix for suffix in OUTPUTS if (self._folder.path / (stem + suffix)).exists()]
 
     def claim(self, slide: Slide) -> str:
-        """The stem of a slide's files. A rescan takes over that of its path, and a namesake gets a hash."""
+        """Return the stem of a slide's files. A rescan keeps its path's stem, and a namesake gets a hash."""
         stem = self._stem_of_path.get(_absolute(slide.path))
         if stem is None or (stem in self._claimed and self._owners[folded(stem)][1] != slide.key):
             stem, key = self._owners.get(folded(slide.path.stem), (slide.path.stem, slide.key))
@@ -86,7 +86,7 @@ class PredictionFolder:
         )
 
     def add(self, stem: str, written: Path, rows: Rows) -> None:
-        """Move a slide's files in from `written`. The GeoJSON comes last, so that it stands for them all."""
+        """Move a slide's files in from `written`. The GeoJSON comes last, and marks the slide as done."""
         names = [stem + suffix for suffix in OUTPUTS if (written / (stem + suffix)).exists()]
         self._folder.remove([stem + suffix for suffix in OUTPUTS])
         entry = {"maker": self._maker, "files": names, "rows": [row | self._maker for row in rows]}
@@ -96,7 +96,7 @@ class PredictionFolder:
                 (written / name).replace(path)
 
     def rows(self, stem: str) -> Rows:
-        """A slide's rows of the summary. There are none if its GeoJSON is gone."""
+        """Return a slide's rows of the summary, or none if its GeoJSON is gone."""
         is_there = stem in self._entries and (self._folder.path / (stem + GEOJSON)).exists()
         return self._entries[stem]["rows"] if is_there else []
 

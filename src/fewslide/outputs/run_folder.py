@@ -21,7 +21,7 @@ MODEL_FILES = f"model/{WEIGHTS}", f"model/{CONFIG}"
 
 
 def refuse_other_settings(folder: OutputFolder, study: Study) -> None:
-    """A finished model is never replaced by that of another experiment. Its labels may have changed."""
+    """Refuse to replace a finished model with one of other settings. The labels may have changed."""
     now = flattened(study.settings.model_dump(mode="json", exclude=PLACES))
     before = folder.memory.get("settings", {})
     changed = [

@@ -1,4 +1,4 @@
-"""What `train` and `evaluate` leave behind."""
+"""Writing metrics.json and report.html, for `train` and `evaluate`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -30,11 +30,11 @@ class SlideWriter:
         return Predictor(load_model(self.model), Device.choose(self.device))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads the model for itself."""
+        """Pickle without the model, which another process loads for itself."""
         return SlideWriter, astuple(self)
 
     def __call__(self, named: tuple[str, SalvagedSlide]) -> list[dict[str, Any]] | InputError:
-        """The slide's rows of the summary, or why it failed, which must not stop the other slides."""
+        """Write a slide's files. Return its summary rows, or its error so that other slides go on."""
         try:
             with explaining_lack_of_memory():
                 return self._write(*named)

@@ -14,10 +14,10 @@ from fewslide.tasks import TASKS
 
 
 class Work(NamedTuple):
-    """What a method does."""
+    """The amount of work that a method does."""
 
     trainings: float = 1
-    """In multiples of the planned steps."""
+    """The total training, in multiples of the planned steps."""
     models: int = 1
     labellings: float = 0
     """Passes of a network over the unannotated slides."""
@@ -40,10 +40,10 @@ NETWORKS = {
     "yolov8l": (19, 175),
     "yolov8x": (30, 273),
 }
-"""The time relative to the light network's, and the megabytes of the weights."""
+"""For each architecture, its time relative to the light network's, and its weights' megabytes."""
 LABEL_MEGABYTES_PER_MEGAPIXEL = 0.02
 ACCELERATOR_SPEED = {"mps": 5, "cuda": 20}
-"""Assumed, not measured."""
+"""The speed relative to two CPU cores. It is assumed, not measured."""
 
 
 @dataclass(frozen=True)

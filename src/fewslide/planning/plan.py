@@ -32,7 +32,7 @@ class Plan(BaseModel):
     """The device's factor when the plan was made."""
 
     def capped(self, share: float) -> float:
-        """`share` of the steps, or less where that would be longer than the longest plan."""
+        """Return `share` of the steps, reduced where it would exceed the longest plan."""
         return min(share, max(CPU_MAX_STEPS * self.speed / (self.training.steps or 1), 1))
 
 

@@ -14,7 +14,7 @@ from fewslide.tasks.drawing import draw_outline
 
 LARGEST_SIDE = 512
 TOTAL_PIXELS = 24_000_000
-"""Of all thumbnails together, which keeps the page under 20 MB."""
+"""The pixels of all thumbnails together, which keeps the page under 20 MB."""
 TISSUE_COLOUR = (40, 40, 40)
 
 

@@ -71,7 +71,7 @@ def comparison_page(results: Mapping[str, Any]) -> Page:
 
 
 def headline(rows: Table, mean_name: str, p_key: str) -> str:
-    """Which arm won, by how much, and how sure that is by the rows' p-values under `p_key`."""
+    """Return a sentence on which arm won, by how much, and whether the p-value `p_key` supports it."""
     if not rows:
         return "No test case holds the classes that were to be scored."
     best = max(rows, key=lambda row: row["mean"])

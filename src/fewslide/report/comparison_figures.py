@@ -41,7 +41,7 @@ def _panels(count: int, size: tuple[float, float], extra: float, **options: Any)
 
 @as_svg
 def scores_by_arm(rows: Table, arms: Sequence[str], score: str) -> Figure:
-    """A point for each repeat, and their mean with its interval over cases."""
+    """Draw a point for each repeat, and their mean with its interval over cases."""
     groups, colours = _categories(rows), palette(arms)
     figure, panels = _panels(len(groups), (3, 1 + 0.36 * len(arms)), 2.5, sharex=True, sharey=True)
     for group, axes in zip(groups, panels, strict=True):
@@ -62,7 +62,7 @@ def scores_by_arm(rows: Table, arms: Sequence[str], score: str) -> Figure:
 
 
 def _radar_layout(rows: Table) -> tuple[str, list[str], str, list[str]]:
-    """The key and values of the panels, then of the spokes. Classes are the spokes where there are three."""
+    """Return the key and values of the panels, then of the spokes: the classes, if there are three."""
     classes = _distinct(rows, "class")
     if len(classes) >= 3:
         return "group", _categories(rows), "class", classes
@@ -93,7 +93,7 @@ def radars(rows: Table, arms: Sequence[str]) -> Figure:
 
 
 def _matrix(axes: Any, rows: Table, classes: list[str], groups: list[str], cell: Any) -> None:
-    """`cell` gives a row's colour and its text."""
+    """Draw a grid of classes by groups. `cell` gives a row's colour and its text."""
     for row in rows:
         x, y = classes.index(row["class"]), groups.index(row["group"])
         colour, text = cell(row)

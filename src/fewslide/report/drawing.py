@@ -38,14 +38,14 @@ def as_svg(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
 
 def short(name: str, most: int = 28) -> str:
-    """The two ends of a long name, since either may be what tells it from the next."""
+    """Shorten a long name in the middle, since either end may be what tells it from the next."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def legend(
     figure: Any, handles: Sequence[Any], names: Sequence[str], place: str = "outside right upper"
 ) -> None:
-    """The space keeps a name that starts with an underscore, which Matplotlib would drop."""
+    """Add a legend. A leading space keeps Matplotlib from dropping names that start with an underscore."""
     figure.legend(handles, [f" {short(name, 44)}" for name in names], frameon=False, loc=place)
 
 

@@ -48,16 +48,18 @@ def explanation_page(
     for place in places:
         view, window = _surroundings(place, config)
         side, picture = window.width * view.scale, view.read(window)
-        pictures = [_shown(picture, place, view, window, config)]
+        pictures = [_panel(picture, place, view, window, config)]
         if truth:
-            pictures.append(_shown(picture, place, view, window, config, truth[place.row]))
+            pictures.append(_panel(picture, place, view, window, config, truth[place.row]))
         for shown in models:
             own = shown.model.config
             pictures.append(
-                _shown(picture, place, view, window, config, confident(shown.predicted[place.row], own))
+                _panel(picture, place, view, window, config, confident(shown.predicted[place.row], own))
             )
-            heated = _heated(shown.model, place, (window.x * view.scale, window.y * view.scale), side, device)
-            pictures.append(_shown(heated, place, view, window, config))
+            heat_map = _heat_map(
+                shown.model, place, (window.x * view.scale, window.y * view.scale), side, device
+            )
+            pictures.append(_panel(heat_map, place, view, window, config))
         items.append(
             described(place, config)
             | {"pictures": pictures, "caption": TASKS[config.task].explanations.caption(place)}
@@ -94,10 +96,10 @@ def _surroundings(place: Place, config: ModelConfig) -> tuple[View, Window]:
     )
 
 
-def _heated(
+def _heat_map(
     model: Model, place: Place, corner: tuple[float, float], side: float, device: Device
 ) -> np.ndarray:
-    """The square of level-0 `corner` and `side` in grey, under the Grad-CAM. The model sees a margin too."""
+    """Return the square at level-0 `corner` in grey, under its Grad-CAM. The model sees a margin too."""
     view = place.row.slide.at(model.config.mpp * model.config.scales[0])
     shown = Window(*(round(value / view.scale) for value in (*corner, side, side)))
     seen = centred(shown.level0(1), SIDE_MULTIPLE * math.ceil(shown.width / SIDE_MULTIPLE + 4), view)
@@ -112,7 +114,7 @@ def _heated(
     )
 
 
-def _shown(
+def _panel(
     picture: np.ndarray,
     place: Place,
     view: View,
@@ -120,7 +122,7 @@ def _shown(
     config: ModelConfig,
     labels: Labels | None = None,
 ) -> np.ndarray:
-    """Enlarged, with the labels or else with the object in question framed."""
+    """Return the picture enlarged, with the labels drawn or else with the object framed."""
     zoom = SHOWN / window.width
     picture = cv2.resize(
         picture, (SHOWN, SHOWN), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC

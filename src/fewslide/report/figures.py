@@ -14,7 +14,7 @@ _NAMED_ROWS = 120
 
 @as_svg
 def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> Figure:
-    """A panel for each model, but one for all experts."""
+    """Draw a panel for each model, but one for all experts."""
     panels: dict[str, list[Mapping[str, Any]]] = {}
     for name, history in histories.items():
         panels.setdefault("Experts" if name.startswith("Expert ") else name, []).append(history)
@@ -41,7 +41,7 @@ def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> F
 
 @as_svg
 def similarity_map(swarm: Mapping[str, Any]) -> Figure:
-    """Experts against themselves, above the unannotated cases in the order of their experts."""
+    """Draw the experts' similarities to each other, and below them those of the unannotated cases."""
     experts = swarm["experts"]
     cases = [case for case in swarm["cases"] if case["similarities"]]
     cases.sort(key=lambda case: (np.argmax(case["similarities"]), -max(case["similarities"])))

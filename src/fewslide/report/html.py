@@ -23,7 +23,7 @@ class Page:
     html: str
     figures: Mapping[str, bytes] = field(default_factory=dict)
     tables: Mapping[str, Table] = field(default_factory=dict)
-    """A figure's numbers are the table of its name."""
+    """The tables by name. A figure's numbers are in the table of the same name."""
 
     @classmethod
     def of(
@@ -46,7 +46,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def coverage(labelled_share: float | None) -> str:
-    """A sentence on how much of the tissue a headline's score rests on, with a leading space."""
+    """Return a sentence, with a leading space, on how much of the tissue a score rests on."""
     if labelled_share is None:
         return " No tissue was found on the slides."
     return f" The labels cover {labelled_share:.{0 if labelled_share >= 0.01 else 2}%} of the slides' tissue."

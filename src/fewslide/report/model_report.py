@@ -19,7 +19,7 @@ EXAMPLE_SIDE = 800
 
 
 def headline(metrics: Mapping[str, Any]) -> str:
-    """The answer, in a sentence."""
+    """Return the main score as a sentence."""
     split = "test" if metrics["test"] else "validation"
     scores = metrics.get(split)
     if not scores or scores["mean"] is None:
@@ -38,13 +38,10 @@ def render(
     scored_slides: Sequence[ScoredSlide],
     histories: Mapping[str, Mapping[str, Any]],
 ) -> str:
-    """`scored_slides` are the slides behind the main scores: the test slides if there are any."""
+    """Return the page. `scored_slides` are those behind the main scores: the test slides, if any."""
     split = "test" if metrics["test"] else "validation"
-    scores, swarm, mean_name = (
-        metrics.get(split),
-        metrics.get("swarm"),
-        TASKS[metrics["task"]].words.mean_name,
-    )
+    scores, swarm = metrics.get(split), metrics.get("swarm")
+    mean_name = TASKS[metrics["task"]].words.mean_name
     drawn = {
         "curves": histories and figures.learning_curves(histories, mean_name),
         "similarity": swarm and swarm["experts"] and figures.similarity_map(swarm),
@@ -69,7 +66,7 @@ def render(
 
 
 def _examples(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> list[dict[str, Any]]:
-    """Slides at even steps from the worst score to the best, each at its most varied place."""
+    """Return slides at even steps from the worst score to the best, each at its most varied place."""
     task = TASKS[config.task]
     scored = [
         (mean_of_defined(task.scores.scores(item.state, config)[task.words.score]), item)

@@ -16,7 +16,7 @@ OVERLAY_SIDE = 2048
 
 
 def confident(predicted: Labels, config: ModelConfig) -> Labels:
-    """What a user gets of a prediction that was made for scoring."""
+    """Return the prediction without the boxes below the model's threshold."""
     return Labels(predicted.area, predicted.boxes[predicted.boxes.scores >= config.confidence])
 
 
@@ -28,7 +28,7 @@ def painted(
 
 
 def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
-    """The whole slide with its prediction, above a key to the colours."""
+    """Return a picture of the whole slide with its prediction, above a key to the colours."""
     view = slide.overview(config.mpp, OVERLAY_SIDE)
     picture = Image.fromarray(painted(view.read(view.whole), view.scale, view.whole, labels, config))
     entry = max(round(FONT.getlength(name)) for name in config.classes) + 2 * LINE_HEIGHT

@@ -22,7 +22,7 @@ MEANINGS = {
 
 
 def review_page(review: str, kind: str, items: Sequence[Item], config: ModelConfig, tile: int) -> Page:
-    """Nothing on it, or in its source, tells an item's site, scanner, slide or method."""
+    """Return the blinded page. Not even its source tells an item's site, scanner, slide or method."""
     script = filled("review.js")
     return Page.of(
         "review.html",

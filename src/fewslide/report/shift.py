@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fewslide.evidence.crops import evenly
-from fewslide.evidence.distances import Look
+from fewslide.evidence.distances import SiteCrops
 from fewslide.metrics.fidelity import SAMPLE
 from fewslide.models.bundle import ModelConfig
 from fewslide.report.drawing import BLUE, GREY, ORANGE, as_svg, legend, palette, short
@@ -21,7 +21,9 @@ EXAMPLE_SITES = 24
 _SIDE = 128
 
 
-def shift_page(results: Mapping[str, Any], looks: Sequence[Look], config: ModelConfig, tile: int) -> Page:
+def shift_page(
+    results: Mapping[str, Any], groups: Sequence[SiteCrops], config: ModelConfig, tile: int
+) -> Page:
     sites, source = [site["site"] for site in results["sites"]], results["source"]
     before = [row for row in results["fid"] if not row["translated"]]
     fids = {frozenset((row["from"], row["to"])): row["fid"] for row in before}
@@ -46,7 +48,7 @@ def shift_page(results: Mapping[str, Any], looks: Sequence[Look], config: ModelC
         task=config.task,
         sample=SAMPLE,
         gaps={gap["site"]: gap for gap in gaps},
-        examples=_examples(looks, tile),
+        examples=_examples(groups, tile),
     )
 
 
@@ -65,17 +67,20 @@ def _headline(rows: Table, gaps: Table, source: str) -> str:
     return f"{text}, which closes {min((before - after) / (before - halves), 1):.0%} of the gap."
 
 
-def _examples(looks: Sequence[Look], tile: int) -> list[dict[str, Any]]:
-    real = {look.site: look for look in looks if not look.translators}
+def _examples(groups: Sequence[SiteCrops], tile: int) -> list[dict[str, Any]]:
+    real = {group.site: group for group in groups if not group.translators}
 
-    def strip(look: Look) -> np.ndarray:
-        crops = evenly(look.crops, lambda crop: crop.class_index)[:EXAMPLES]
-        pictures = [cv2.resize(look.pixels(crop, tile), (_SIDE, _SIDE)) for crop in crops]
+    def strip(group: SiteCrops) -> np.ndarray:
+        crops = evenly(group.crops, lambda crop: crop.class_index)[:EXAMPLES]
+        pictures = [cv2.resize(group.pixels(crop, tile), (_SIDE, _SIDE)) for crop in crops]
         return np.hstack([np.pad(p, ((0, 0), (0, 4), (0, 0)), constant_values=255) for p in pictures])
 
     return [
-        {"site": look.site, "strips": list(map(strip, (Look("", look.crops), look, real[look.site])))}
-        for look in [look for look in looks if look.translators][:EXAMPLE_SITES]
+        {
+            "site": group.site,
+            "strips": list(map(strip, (SiteCrops("", group.crops), group, real[group.site]))),
+        }
+        for group in [group for group in groups if group.translators][:EXAMPLE_SITES]
     ]
 
 
@@ -113,7 +118,7 @@ def _gaps(rows: Table) -> Figure:
 
 @as_svg
 def _maps(rows: Table, source: str, config: ModelConfig) -> Figure:
-    """A line of panels for each way to colour the points. After translation, copies replace the source."""
+    """Draw the t-SNE by site, scanner and class. After translation, the copies replace the source."""
     keys = [key for key in ("site", "scanner", "class") if {row[key] for row in rows} != {UNKNOWN}]
     states = {"before translation": [row for row in rows if not row["translated"]]}
     if any(row["translated"] for row in rows):

@@ -32,7 +32,7 @@ def reason(choice: Choice) -> str:
 def contact_sheet(
     choice: Choice, mpp: float, predicted: Mapping[Row, Labels], config: ModelConfig | None
 ) -> Image.Image:
-    """Each region, with the model's outlines if there is one, after its slide with the regions framed."""
+    """Return a sheet of each slide with its regions framed, and each region with any predictions."""
     pictures = []
     for row in dict.fromkeys(region.row for region in choice.regions):
         view, overview = row.slide.at(mpp), row.slide.overview(mpp, CELL)

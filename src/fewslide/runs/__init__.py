@@ -1,1 +1,1 @@
-"""What recipes are made of: training a model, and labelling slides with it."""
+"""The building blocks of recipes: training a model, and labelling slides with it."""

@@ -28,7 +28,7 @@ from fewslide.training.tiles import Sampler, TileSet
 HISTORY = "history.json"
 CHECKS = 8
 VALIDATION_TILES = 64
-"""Enough for a learning curve. Where validation chooses the checkpoint, it gets eight times as many."""
+"""Tiles scored for a learning curve. Where validation chooses the checkpoint, eight times as many."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,9 @@ class Job:
     """Validate on this share of the samples' own tiles instead."""
     start: TrainedModel | None = None
     averaged: bool = False
-    """End halfway between the weights of `start` and those learnt, which evens out the chance in each."""
+    """Whether to average the final weights with those of `start`, which reduces their noise."""
     pseudo_share: float = 0.5
-    """Of the tiles, where some samples are pseudo-labelled."""
+    """The share of pseudo-labelled tiles in a batch, if any sample is pseudo-labelled."""
     frozen_norm: bool = False
     variant: Variant | None = None
     styles: Styles | None = None
@@ -162,7 +162,7 @@ def _starting_model(job: Job, encoder: Encoder) -> Model:
 
 
 def _schedule(training: Training, tiles: int) -> Schedule:
-    """`training.epochs` are squeezed into the steps, wherever those are set or capped."""
+    """Return the schedule. Where steps are set or capped, an epoch is steps / `training.epochs`."""
     assert training.batch
     steps = training.steps or training.epochs * math.ceil(tiles / training.batch)
     steps = min(steps, training.max_steps or steps)

@@ -13,13 +13,13 @@ from fewslide.slides.tissue import find_tissue
 from fewslide.study.settings import Settings
 
 SURROUNDINGS_UM = 1000
-"""The screen for artefacts compares a place with the tissue round it."""
+"""How much tissue round a window the artefact screen needs, to compare the window with."""
 
 
 def clean_tissue(
     view: View, settings: Settings, grandqc: Path | None, places: Sequence[Window] | None
 ) -> Raster:
-    """Tissue, away from artefacts. Only `places`, if given, are screened."""
+    """Return the slide's tissue without its artefacts. If `places` are given, only they are screened."""
     tissue = find_tissue(view.slide, settings.tissue)
     if grandqc:
         return Without(tissue, read_grandqc(grandqc, view.slide))

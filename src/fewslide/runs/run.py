@@ -31,14 +31,13 @@ from fewslide.study.study import Study
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import MetricState, Task
-from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.samples import Sample
 from fewslide.training import replicas
 from fewslide.training.steps import Styles
 from fewslide.version import VERSION
 
 SOFT_CONFIDENCE = 0.02
-"""The least score of a soft label's class."""
+"""The lowest score that a soft label keeps."""
 
 
 class Teacher(Protocol):
@@ -100,7 +99,7 @@ class Run:
 
     @cached_property
     def frozen_encoder(self) -> Encoder:
-        """That of signatures and closed-form experts."""
+        """The encoder of the signatures and the ridge experts."""
         return Encoder.find(self.settings.encoder, self.settings.network.pretrained, self.study.folder)
 
     @cached_property
@@ -146,7 +145,7 @@ class Run:
         )
 
     def with_provenance(self, trained: TrainedModel, rows: Collection[Row]) -> TrainedModel:
-        """Return the model as a user gets it: with the fingerprints of the slides that taught it."""
+        """Return a copy of the model that records the fingerprints of its training slides."""
 
         def compute(folder: Path) -> None:
             for name in (CONFIG, WEIGHTS):
@@ -170,12 +169,12 @@ class Run:
         return Model(self.task.calibration.calibrated(model.config, validate, totals), model.network)
 
     def steps(self, share: float) -> dict[str, Any]:
-        """The change to the training settings for `share` of the planned steps, unless epochs decide."""
+        """Return the setting for `share` of the planned steps, or {} if the plan counts epochs."""
         planned = self.plan.training.steps
         return {"steps": max(round(planned * share), 1)} if planned else {}
 
     def fit_student(self, name: str, labelled: Sequence[Sample], teacher: TrainedModel) -> TrainedModel:
-        """Its steps follow the annotated area, so that many unannotated slides do not make it longer."""
+        """Train a student on annotations and pseudo-labels. Its steps follow the annotated area alone."""
         pseudo = self.settings.pseudo
         changes, start = self.steps(pseudo.step_share), None
         if pseudo.from_teacher:
@@ -183,7 +182,7 @@ class Run:
         return self.fit(name, [*self.annotated, *labelled], changes, start=start, pseudo_share=pseudo.share)
 
     def tissue(self, row: Row) -> Sample:
-        """A slide whose only label is where its tissue is."""
+        """Return a sample whose only label is the slide's tissue mask."""
         area = find_tissue(row.slide, self.settings.tissue)
         return Sample(row, Labels(area), digest([slide_key(row), self.settings.tissue]), pseudo=True)
 
@@ -194,7 +193,7 @@ class Run:
         places: Mapping[Row, tuple[Window, ...]] | None = None,
         grid: tuple[int, int] | None = None,
     ) -> list[Sample]:
-        """Have each slide labelled by its teacher: on tissue, away from artefacts.
+        """Pseudo-label each slide with its teacher, on tissue and away from artefacts.
 
         With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
         """
@@ -231,7 +230,7 @@ class Run:
             labels = Labels.load(stage.folder, view)
             if own:
                 return Sample(row, labels, stage.key, pseudo=True, places=own, soft=True)
-            boxes = first_choices(labels.boxes)
+            boxes = self.task.labels.without_runners_up(labels).boxes
             labels = replace(labels, boxes=replace(boxes, scores=np.ones(len(boxes))))
             key = stage.key if pseudo.teach_classes else f"{stage.key} without classes"
             return Sample(row, labels, key, True, pseudo.teach_classes)
@@ -242,7 +241,7 @@ class Run:
 
 
 def _plan(settings: Settings, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile]) -> Plan:
-    """Return the run's plan. The device is no input, so a run that resumes elsewhere keeps its plan."""
+    """Return the run's plan. The device is not an input, so a run resumed elsewhere keeps its plan."""
     inputs = settings.model_dump(
         include={"task", "mpp", "seed", "validation_share", "training", "prediction"}
     )

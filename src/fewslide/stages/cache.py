@@ -1,4 +1,4 @@
-"""Stages: the one mechanism for resuming work, for sharing it, and for spreading it over a cluster."""
+"""Stages: cached steps of work, by which a run resumes, shares results and spreads over a cluster."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ from fewslide.training.loop import CHECKPOINT
 T = TypeVar("T")
 R = TypeVar("R")
 _RECORD = "stage.json"
-_asking: ContextVar[bool] = ContextVar("asking", default=False)
+_dry_run: ContextVar[bool] = ContextVar("asking", default=False)
 
 
 class _NotDoneError(Exception):
@@ -34,7 +34,7 @@ class Stage:
 
 
 class Stages:
-    """A stage's folder exists only once the stage is complete, and never changes after that."""
+    """The cache of stages. A stage's folder exists only once it is complete, and never changes after."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -58,7 +58,7 @@ class Stages:
         key = f"{kind}-{digest([version, inputs])}"
         folder = self._root / key
         if not folder.exists():
-            if _asking.get():
+            if _dry_run.get():
                 raise _NotDoneError
             complete, ray = partial(_complete, inputs, compute), cluster.active.get()
             if ray and replicable and ray.replicas > 1:
@@ -71,11 +71,11 @@ class Stages:
 
 
 def each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
-    """`work` for each item. Its cost must lie in stages, which a cluster first completes side by side."""
+    """Return `work` for each item. On a cluster, the stages inside `work` are first computed in parallel."""
     if cluster.active.get():
         undone = [item for item in items if not _is_done(work, item)]
         for _ in zip(
-            track(undone, description), cluster.spread(partial(_for_its_stages, work), undone), strict=True
+            track(undone, description), cluster.spread(partial(_discarding_result, work), undone), strict=True
         ):
             pass
         return list(map(work, items))
@@ -83,17 +83,17 @@ def each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R
 
 
 def _is_done(work: Callable[[T], object], item: T) -> bool:
-    token = _asking.set(True)
+    token = _dry_run.set(True)
     try:
         work(item)
     except _NotDoneError:
         return False
     finally:
-        _asking.reset(token)
+        _dry_run.reset(token)
     return True
 
 
-def _for_its_stages(work: Callable[[T], object], item: T) -> None:
+def _discarding_result(work: Callable[[T], object], item: T) -> None:
     work(item)
 
 

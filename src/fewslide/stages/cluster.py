@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 active: ContextVar["RayCluster | None"] = ContextVar("cluster", default=None)
-"""Set in the process that hands out the work, and never in a worker."""
+"""The current cluster. It is set in the driver, and never in a worker."""
 
 
 @contextmanager
 def on_ray(address: str | None, shared: Path, device: str, replicas: int = 1) -> Iterator[None]:
-    """`shared` is a folder that every node must see. Without an address, Ray is not even imported."""
+    """Run the block's stages on Ray, if there is an address. Every node must see the folder `shared`."""
     if replicas < 1 or (replicas > 1 and address is None):
         raise InputError("Replicas are 1 or more, and several need Ray: add --ray local, or --ray ADDRESS.")
     if replicas > 1 and sys.platform == "win32":
@@ -39,6 +39,6 @@ def on_ray(address: str | None, shared: Path, device: str, replicas: int = 1) ->
 
 
 def spread(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map`, on the cluster if there is one."""
+    """Map `work` over the items, on the cluster if there is one."""
     cluster = active.get()
     return cluster.map(work, items) if cluster else map(work, items)

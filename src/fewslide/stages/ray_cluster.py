@@ -24,7 +24,7 @@ R = TypeVar("R")
 ATTEMPTS = 4
 TASK_BYTES = 2 * 10**9
 MAX_CHUNK = 16
-"""Items of one task, which loads its model once for all of them."""
+"""The most items in one task, which loads its model once for all of them."""
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
 PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 """The first binds Ray to loopback on any system. The second keeps the machine's other users out."""
@@ -50,8 +50,11 @@ def connected(address: str, shared: Path, device: str, count: int) -> Iterator["
 
 @contextmanager
 def kept_private() -> Iterator[None]:
-    """Even with no dashboard and no reports, the dashboard's process asks the cloud metadata services who
-    hosts the machine. Ray has no switch for that, so the process is not started.
+    """Keep a local Ray off the network, by the only two patches of its private names.
+
+    Even with no dashboard and no reports, the dashboard's process asks the cloud metadata services who hosts
+    the machine. Ray has no switch for that, so the process is not started. The variable that binds Ray to
+    loopback is read on import, which the caller's program may have done already.
     """
     with (
         patch("ray._private.node.Node.start_api_server"),
@@ -85,7 +88,7 @@ class RayCluster:
     replicas: int
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        """The results in order. Ray runs a task again if its worker dies."""
+        """Yield the results in order. Ray runs a task again if its worker dies."""
         if not items:
             return
         needs, slots = self._needs(len(items))
@@ -119,16 +122,16 @@ class RayCluster:
         group = self.ray.util.placement_group([{k: v for k, v in bundle.items() if v}] * self.replicas)
         task = self._task(needs, max_retries=0, scheduling_strategy=PlacementGroupSchedulingStrategy(group))
         loopback = self.ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
-        meeting = self.shared / f".partial-meeting-{uuid.uuid4().hex}"
-        joining = partial(_as_replica, work, meeting, self.replicas, self.device, loopback)
+        rendezvous = self.shared / f".partial-rendezvous-{uuid.uuid4().hex}"
+        joining = partial(_as_replica, work, rendezvous, self.replicas, self.device, loopback)
         try:
             self.ray.get([task(joining, [rank]) for rank in range(self.replicas)])
         finally:
             self.ray.util.remove_placement_group(group)  # It also ends replicas that wait for a dead one.
-            meeting.unlink(missing_ok=True)
+            rendezvous.unlink(missing_ok=True)
 
     def _needs(self, count: int) -> tuple[dict[str, int], int]:
-        """What each of `count` tasks asks for, and how many fit at once: a GPU, or an even share of CPUs."""
+        """Return each task's resources, a GPU or an even share of CPUs, and how many tasks fit at once."""
         nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
         gpus = int(self.device in ("auto", "cuda") and any("GPU" in node for node in nodes))
         nodes = [node for node in nodes if "CPU" in node and node.get("GPU", 0) >= gpus]
@@ -174,7 +177,7 @@ def _in_worker(cwd: Path, shared: Path, threads: int, work: Callable[[T], R], it
 
 
 def _as_replica(
-    work: Callable[[], None], meeting: Path, count: int, device: str, loopback: bool, rank: int
+    work: Callable[[], None], rendezvous: Path, count: int, device: str, loopback: bool, rank: int
 ) -> None:
-    with replicas.joined(meeting, rank, count, device, loopback):
+    with replicas.joined(rendezvous, rank, count, device, loopback):
         work()

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 Amounts = tuple[float, float]
-"""Of the nuclear stain and of the counterstain."""
+"""The amounts of the nuclear stain and of the counterstain."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Look:
 def smooth_noise(
     rng: np.random.Generator, size: tuple[int, int], grain: float, stretch: float = 1
 ) -> np.ndarray:
-    """(height, width) noise of about unit spread, with features `grain` pixels high."""
+    """Return (height, width) noise of about unit spread, with features `grain` pixels high."""
     coarse = rng.standard_normal((int(size[1] / grain) + 3, int(size[0] / grain / stretch) + 3), np.float32)
     return cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC)
 
@@ -32,7 +32,7 @@ def smooth_noise(
 def scattered(
     rng: np.random.Generator, size: tuple[int, int], spacing: float, jitter: float = 0.4
 ) -> np.ndarray:
-    """(N, 2) points, about `spacing` apart."""
+    """Return (N, 2) points, about `spacing` apart."""
     xs, ys = np.meshgrid(*(np.arange(spacing / 2, extent, spacing) for extent in size))
     xs[::2] += spacing / 2
     points = np.column_stack([xs.ravel(), ys.ravel()]) + rng.uniform(-jitter, jitter, (xs.size, 2)) * spacing
@@ -47,7 +47,7 @@ class Canvas:
     def blob(
         self, centre: np.ndarray, radius: float, amounts: Amounts, length: float = 1, width: int = -1
     ) -> None:
-        """An ellipse at a random angle: filled, or a ring of the given `width`."""
+        """Draw an ellipse at a random angle: filled, or a ring of the given `width`."""
         axes = round(16 * radius * length), round(16 * radius / length)
         xy = round(16 * centre[0]), round(16 * centre[1])
         cv2.ellipse(self.amounts, xy, axes, self.rng.uniform(0, 180), 0, 360, amounts, width, cv2.LINE_8, 4)

@@ -24,7 +24,7 @@ class Case:
 
 
 def write_study(folder: OutputFolder, cases: Sequence[Case], settings: str) -> None:
-    """The truth of unannotated slides is written too, but the study does not list it."""
+    """Write the slides, table and study. Unannotated slides get annotation files that it does not list."""
     rows = []
     for case in track(cases, "Generating slides"):
         slide, annotations = f"slides/{case.name}.tif", f"annotations/{case.name}.geojson"

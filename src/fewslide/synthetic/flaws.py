@@ -67,7 +67,7 @@ def _coverslip(picture: np.ndarray) -> np.ndarray:
 
 
 def _scattered(radii: tuple[int, int], count: int, width_px: int, picture: np.ndarray) -> np.ndarray:
-    """Grey circles along the top and the bottom, filled if `width_px` is -1."""
+    """Draw grey circles along the top and the bottom, filled if `width_px` is -1."""
     height, width = picture.shape[:2]
     rng, where = np.random.default_rng(0), np.zeros((height, width), np.uint8)
     for index in range(count):

@@ -42,7 +42,7 @@ def write_cohort(
     diameters: Sequence[float] = (56,),
     counts: tuple[int, int, int] = (10, 4, 4),
 ) -> None:
-    """Slides of two serial sections, of which the upper is annotated.
+    """Write a study whose slides have two serial sections, of which the upper is annotated.
 
     `counts` are the annotated, unannotated and test cases. Sizes are in pixels at MPP.
     """
@@ -89,7 +89,7 @@ def _dealt(rng: np.random.Generator) -> Iterator[str]:
 def _places(
     rng: np.random.Generator, size: tuple[int, int], diameters: Sequence[float]
 ) -> list[tuple[np.ndarray, float]]:
-    """Up to 40 glomeruli that do not touch, shared evenly among the diameters as far as they fit."""
+    """Place up to 40 glomeruli that do not touch, shared evenly among the diameters as far as they fit."""
     placed: list[tuple[np.ndarray, float]] = []
     for diameter in sorted(diameters, reverse=True):
         limit = len(placed) + len(_DECK) // len(diameters)

@@ -32,7 +32,7 @@ steps = 80
 
 
 def write_cohort(folder: OutputFolder, size: tuple[int, int] = (1408, 1152), rounds: int = 2) -> None:
-    """Six annotated cases from one site; `rounds` unannotated ones of each morphology; three for the test.
+    """Write a study: 6 annotated cases of one site, 3 * `rounds` unannotated ones, and 3 test cases.
 
     `size` is in pixels at 1 µm/px. The slides' level 0 has twice that resolution.
     """

@@ -118,6 +118,9 @@ class LabelsPart(Protocol):
     def marks_on_tissue(self, labels: Labels, tissue: Area, settings: Settings) -> np.ndarray:
         """Return, for each object or labelled pixel, whether it lies on the tissue."""
 
+    def without_runners_up(self, predicted: Labels) -> Labels:
+        """Return the prediction with only the most likely class of each object."""
+
     def hardened(self, soft: Labels) -> Labels:
         """Convert a teacher's soft labels to hard ones."""
 

@@ -25,7 +25,7 @@ def stain_jitter(images: Tensor, strength: float, density: float = 0) -> Tensor:
 
 
 def mixed_densities(images: Tensor, mix: Tensor, tint: Tensor | None = None) -> Tensor:
-    """Multiply each pixel's optical densities by a (B or 1, 3, 3) matrix, and take off a (B, 1, 3) tint."""
+    """Multiply each pixel's optical densities by a (B or 1, 3, 3) matrix, and subtract a (B, 1, 3) tint."""
     # Pixels in rows, with the channel last: the layout that the images already have in memory.
     pixels = images.permute(0, 2, 3, 1)
     log_light = pixels.flatten(1, 2).add(1 / 255).log_() @ mix.to(images.device)
@@ -35,14 +35,14 @@ def mixed_densities(images: Tensor, mix: Tensor, tint: Tensor | None = None) -> 
 
 
 def density_moments(pixels: np.ndarray) -> np.ndarray:
-    """(3, 3): the second moments of optical density in the stained ones of (N, 3) uint8 pixels."""
+    """Return the (3, 3) second moments of optical density of the stained ones of (N, 3) uint8 pixels."""
     density = -np.log((pixels + 1.0) / 256)
     stained = density[density.max(axis=1) > STAINED]
     return stained.T @ stained / max(len(stained), 1) + 1e-3 * np.eye(3)
 
 
 def moment_match(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The mix that changes densities least while it takes their moments from `source` to `target`.
+    """Return the matrix that takes densities' moments from `source` to `target` with the least change.
 
     It has no offset, so glass stays white.
     """

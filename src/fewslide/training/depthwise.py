@@ -30,12 +30,8 @@ def speed_up_depthwise(network: nn.Module) -> None:
 class _DepthwiseConv2d(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
-        self.weight, self.bias, self.stride, self.padding = (
-            layer.weight,
-            layer.bias,
-            layer.stride,
-            layer.padding,
-        )
+        self.weight, self.bias = layer.weight, layer.bias
+        self.stride, self.padding = layer.stride, layer.padding
 
     def forward(self, maps: Tensor) -> Tensor:
         return _Depthwise.apply(self.stride, self.padding, maps, self.weight, self.bias)
@@ -72,10 +68,5 @@ class _Depthwise(torch.autograd.Function):
                 for x in range(columns)
             ]
             to_weight = torch.stack(taps, 1).view(weight.shape)
-        return (
-            None,
-            None,
-            to_maps,
-            to_weight,
-            gradient.sum((0, 2, 3)) if context.needs_input_grad[4] else None,
-        )
+        to_bias = gradient.sum((0, 2, 3)) if context.needs_input_grad[4] else None
+        return None, None, to_maps, to_weight, to_bias

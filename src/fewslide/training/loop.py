@@ -33,13 +33,13 @@ class Step(Protocol):
     device: Device
 
     def draw(self, index: int, rng: np.random.Generator) -> Any:
-        """The batch for step `index`. It may be called early, on another thread."""
+        """Return the batch for step `index`. It may be called early, on another thread."""
 
     def update(self, batch: Any, progress: float) -> Tensor:
         """Learn from the batch, and return the loss. `progress` runs from 0 to 1."""
 
     def validate(self) -> float | None:
-        """A score on held-out data, higher being better, or None if there is no such data."""
+        """Return a score on held-out data, higher being better, or None if there is no such data."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class History:
     kept_step: int = 0
 
     def checks_since_best(self) -> int:
-        """Of equal scores, the latest counts as the best."""
+        """Return the number of checks since the best one. Of equal scores, the latest is the best."""
         return int(np.argmax([score for _, score in reversed(self.checks)]))
 
 
@@ -71,7 +71,7 @@ def cosine(peak: float, steps: int) -> Callable[[int], float]:
 
 
 def stepped(peak: float, every: int) -> Callable[[int], float]:
-    """PyTorch's StepLR with its default factor."""
+    """Return the rates of PyTorch's StepLR with its default factor."""
     return lambda step: peak * 0.1 ** (step // every)
 
 

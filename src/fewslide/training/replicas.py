@@ -26,13 +26,15 @@ _joined = False
 
 
 @contextmanager
-def joined(meeting: Path, rank: int, count: int, device: str, loopback: bool) -> Iterator[None]:
-    """`meeting` is a new file in a shared folder, through which the replicas find each other."""
+def joined(rendezvous: Path, rank: int, count: int, device: str, loopback: bool) -> Iterator[None]:
+    """Join the replicas' process group. They meet through `rendezvous`, a new file in a shared folder."""
     global _joined
     backend = "cpu:gloo,cuda:nccl" if resolve_device(device) == "cuda" else "gloo"
     own = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     with patch.dict(os.environ, {"GLOO_SOCKET_IFNAME": own, "NCCL_SOCKET_IFNAME": own} if loopback else {}):
-        store = distributed.FileStore(str(meeting), count)  # PyTorch would not decode the %20 in a file URL.
+        store = distributed.FileStore(
+            str(rendezvous), count
+        )  # PyTorch would not decode the %20 in a file URL.
         distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
         _joined = True
         try:
@@ -43,7 +45,7 @@ def joined(meeting: Path, rank: int, count: int, device: str, loopback: bool) ->
 
 
 def is_first() -> bool:
-    """The first replica alone writes files."""
+    """Return whether this is the first replica, which alone writes files."""
     return not _joined or distributed.get_rank() == 0
 
 
@@ -55,7 +57,7 @@ def own_share(count: int) -> slice:
 
 
 def pooled(items: Sequence[T | None]) -> list[T]:
-    """Each item from the first replica that has it."""
+    """Gather the replicas' lists, taking each item from the first replica that has it."""
     lists: list[Any] = [items]
     if _joined:
         lists *= distributed.get_world_size()
@@ -64,7 +66,7 @@ def pooled(items: Sequence[T | None]) -> list[T]:
 
 
 def replicated(network: nn.Module, batch: int) -> Callable[[Tensor], Any]:
-    """The network as each replica calls it: on the whole batch, for the whole batch's output."""
+    """Wrap the network so that each replica runs its part of a batch, and gets the whole output."""
     if not _joined:
         return network
     if batch < distributed.get_world_size():
@@ -89,7 +91,7 @@ def _placed(part: Tensor, share: slice, count: int) -> Tensor:
 
 
 class _Sum(torch.autograd.Function):
-    """Over the replicas. Gradients are summed too, which undoes DistributedDataParallel's averaging."""
+    """Sums over the replicas. Gradients are summed too, which undoes DistributedDataParallel's averaging."""
 
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:

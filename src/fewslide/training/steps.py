@@ -1,4 +1,4 @@
-"""Steps that teach a segmenter or a detector."""
+"""The supervised training step of a segmenter or a detector."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ class Styles(Protocol):
 
 @dataclass(frozen=True)
 class TrainingData:
-    """What a network is taught with."""
+    """The tiles and the options that a network is trained with."""
 
     sampler: Sampler
     validation: TileSet
@@ -56,7 +56,7 @@ class TrainingData:
 
 
 def class_weights(totals: np.ndarray, power: float) -> np.ndarray:
-    """Inverse frequency to the `power`, scaled so that the average label weighs 1."""
+    """Return inverse frequencies to the `power`, scaled so that the average label weighs 1."""
     weights = np.minimum((totals.max() / np.maximum(totals, 1e-9)) ** power, MAX_CLASS_WEIGHT)
     return weights * totals.sum() / (weights @ totals)
 
@@ -74,12 +74,8 @@ def freeze_early_layers(encoder: Any, stride: int, device: Device) -> None:
 
 class Supervised:
     def __init__(self, model: Model, training_data: TrainingData, device: Device) -> None:
-        self.config, self.task, self.training_data, self.device = (
-            model.config,
-            TASKS[model.config.task],
-            training_data,
-            device,
-        )
+        self.config, self.task = model.config, TASKS[model.config.task]
+        self.training_data, self.device = training_data, device
         self.network = device.place(model.network)
         if device.name == "cpu" and device.bf16:
             speed_up_depthwise(self.network)
@@ -137,10 +133,10 @@ class Supervised:
         images = self.device.images(np.stack([tile.image for tile in tiles]))
         if styles := self.training_data.styles:
             for index, tile in enumerate(tiles):  # The original and each translated copy are equally likely.
-                looks = [tile.site, *styles.targets(tile.site)]
-                look = looks[int(torch.randint(len(looks), ()))]
-                if look != tile.site:
-                    images[index] = styles.translate(images[index : index + 1], tile.site, look)[0]
+                sites = [tile.site, *styles.targets(tile.site)]
+                site = sites[int(torch.randint(len(sites), ()))]
+                if site != tile.site:
+                    images[index] = styles.translate(images[index : index + 1], tile.site, site)[0]
         return stain_jitter(
             images, self.training_data.training.stain_jitter, self.training_data.training.density_jitter
         )
@@ -180,14 +176,18 @@ class _LearningNorms(nn.ModuleList):
 
 @torch.inference_mode()
 def score_tiles(
-    model: Model, tiles: TileSet, device: Device, batch: int, look: Callable[[Tensor], Tensor] = torch.clone
+    model: Model,
+    tiles: TileSet,
+    device: Device,
+    batch: int,
+    recolour: Callable[[Tensor], Tensor] = torch.clone,
 ) -> float | None:
-    """The task's mean score on tiles, whose colours `look` may change. None if they hold nothing to score."""
+    """Return the task's mean score on tiles after `recolour`, or None if they hold nothing to score."""
     task, states = TASKS[model.config.task], []
     network = device.place(model.network).eval()
     for start in range(0, len(tiles), batch):
         cut = [tiles.tile(index) for index in range(start, min(start + batch, len(tiles)))]
-        images = look(device.images(np.stack([tile.image for tile in cut])))
+        images = recolour(device.images(np.stack([tile.image for tile in cut])))
         with device.autocast():
             outputs = network.infer(images, SCORING_CONFIDENCE)
         states += [task.scores.compare_tile(*pair, model.config) for pair in zip(cut, outputs, strict=True)]

@@ -26,12 +26,12 @@ class TileLocation:
     view: View
     window: Window
     limits: Window
-    """What a tile that is drawn near the window must stay within."""
+    """The bounds within which a tile drawn near the window must stay."""
 
 
 @dataclass(frozen=True)
 class TileSet:
-    """The labelled places of some slides. `counts` has a row for each: see `LabelsPart.class_counts`."""
+    """The labelled tiles of some slides. `counts` has a row for each: see `LabelsPart.class_counts`."""
 
     locations: list[TileLocation]
     counts: np.ndarray
@@ -69,7 +69,7 @@ class TileSet:
         return TileSet([self.locations[index] for index in indices], self.counts[indices], self.side)
 
     def split(self, count: int, seed: int) -> tuple["TileSet", "TileSet"]:
-        """`count` tiles at random, and the rest."""
+        """Split into `count` random tiles and the rest."""
         order = np.random.default_rng(seed).permutation(len(self))
         return self.subset(np.sort(order[:count])), self.subset(np.sort(order[count:]))
 
@@ -81,7 +81,7 @@ class TileSet:
 
 
 def varied(amounts: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` rows of (N, C) amounts of each class, drawn in favour of the scarce classes."""
+    """Return the indices of up to `count` rows of (N, C) class amounts, favouring the rare classes."""
     weights = amounts.astype(float) @ np.maximum(amounts.sum(axis=0), 1e-9).astype(float) ** -0.5
     rows = np.flatnonzero(weights)
     if len(rows) > count:
@@ -90,7 +90,7 @@ def varied(amounts: np.ndarray, count: int) -> np.ndarray:
 
 
 def cut(location: TileLocation, side: int) -> Tile:
-    """The location's pixels and labels, resized to `side`."""
+    """Read the location's pixels and labels, resized to `side`."""
     view, window, labels = location.view, location.window, location.sample.labels
     image, area = view.read_cached(window), labels.area.read(view.scale, window)
     inside = view.whole.intersection(window)
@@ -120,7 +120,7 @@ def cut(location: TileLocation, side: int) -> Tile:
 
 
 def turned(tile: Tile, transpose: bool, mirror: bool, flip: bool) -> Tile:
-    """One of the eight ways to lay down a square."""
+    """Transpose, mirror and flip a tile with its labels: the eight symmetries of a square."""
     image, area, xyxy, side = tile.image, tile.area, tile.boxes.xyxy, len(tile.area)
     if transpose:
         image, area, xyxy = cv2.transpose(image), cv2.transpose(area), xyxy[:, [1, 0, 3, 2]]
@@ -159,7 +159,7 @@ class Sampler:
         return cls(tiles, weights, training, seed)
 
     def draw(self, count: int, index: int, rng: np.random.Generator) -> list[Tile | None]:
-        """The `count` tiles of batch number `index`, with None for those that other replicas cut."""
+        """Return the `count` tiles of batch `index`, with None for those that other replicas cut."""
         if self._training.sampling == "grid":
             passes, start = divmod(index, math.ceil(len(self.epoch) / count))
             order = np.random.default_rng([self._seed, passes, 1]).permutation(self.epoch)

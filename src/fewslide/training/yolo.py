@@ -3,11 +3,8 @@
 import json
 import math
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,7 +17,7 @@ from fewslide.progress import track
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.study.settings import Settings
 from fewslide.tasks.detection.settings import YoloSettings
-from fewslide.tasks.detection.yolo import DetectionTrainer, YoloDetector, check_amp_offline, coco_weights
+from fewslide.tasks.detection.yolo import DetectionTrainer, YoloDetector, coco_weights, kept_offline
 from fewslide.tasks.samples import Tile
 from fewslide.training.loop import History
 from fewslide.training.steps import Styles, TrainingData
@@ -103,7 +100,7 @@ def fit_yolo(
         "plots": False,
     }
     threads = torch.get_num_threads()
-    with _kept_offline():
+    with kept_offline():
         trainer = Trainer(overrides=overrides)
         torch.set_num_threads(threads)  # Ultralytics leaves a core free for loaders, which a CPU run lacks.
         next(bar, None)
@@ -113,17 +110,6 @@ def fit_yolo(
     network.yolo.load_state_dict(load_file(kept))
     shutil.rmtree(work)
     return history
-
-
-@contextmanager
-def _kept_offline() -> Iterator[None]:
-    """The trainer has no switch for its trackers, or for its downloads of a font and a test model."""
-    with (
-        patch("ultralytics.utils.callbacks.add_integration_callbacks"),
-        patch("ultralytics.data.utils.check_font"),
-        patch("ultralytics.engine.trainer.check_amp", check_amp_offline),
-    ):
-        yield
 
 
 def _export(tile: Tile, folder: Path, number: int, styles: Styles | None, device: Device) -> int:

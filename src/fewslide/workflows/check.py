@@ -111,7 +111,7 @@ def check(
 
 
 def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> None:
-    """At a sample only, so that the check stays quick however many there are."""
+    """Find the tissue of a sample of the unannotated slides, so that the check stays quick."""
     rows = cohort.unannotated[:: max(-(-len(cohort.unannotated) // UNANNOTATED_SHOWN), 1)]
     for row in track(
         [row for row in rows if is_quick(row.slide)], "Looking at unannotated slides", quiet=True

@@ -31,7 +31,7 @@ from fewslide.tasks.base import Place
 SURROUNDINGS_PX = 384
 """How far round a given place the slide is predicted."""
 MAX_ERRORS = 48
-"""With two models, this keeps the page under 20 MB."""
+"""The most errors shown. With two models, this keeps the page under 20 MB."""
 
 
 def explain(

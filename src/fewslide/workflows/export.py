@@ -13,7 +13,7 @@ from fewslide.progress import say
 GRAPH = "model.onnx"
 MAX_SIDE = 4096
 MAX_BYTES = 2_000_000_000
-"""What one ONNX file can hold."""
+"""The most that one ONNX file can hold."""
 
 
 def export(model: str | Path, out: str | Path, *, side: int | None = None) -> Path:

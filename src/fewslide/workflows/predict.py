@@ -85,7 +85,7 @@ def predict(
 
 @contextmanager
 def _scratch(path: Path) -> Iterator[None]:
-    """An empty folder, whatever a killed command left there."""
+    """Provide an empty folder for the block, deleting whatever a killed command left there."""
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir()
     try:
@@ -95,7 +95,7 @@ def _scratch(path: Path) -> Iterator[None]:
 
 
 def _slide_files(given: Iterable[str | Path]) -> list[Path]:
-    """The slides among and below the given paths. What else looks like a slide is named in a note."""
+    """Return the slides among and below the given paths, and name in notes the files passed over."""
     paths = []
     for path in map(Path, given):
         notes: list[str] = []

@@ -36,6 +36,6 @@ def _template(name: str) -> str:
 
 
 def _is_unedited(path: Path, text: str) -> bool:
-    """Whether the file is this script or an earlier release's, whatever line endings it was given since."""
+    """Return whether the file is this script or an earlier release's, whatever its line endings."""
     data = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
     return data == text.encode() or hashlib.sha256(data).hexdigest()[:16] in _RELEASED

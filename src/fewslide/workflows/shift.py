@@ -7,7 +7,7 @@ from typing import Any
 
 from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, did_you_mean
-from fewslide.evidence.distances import INCEPTION, RESNET, Look, distance_rows, map_rows, vectors
+from fewslide.evidence.distances import INCEPTION, RESNET, SiteCrops, distance_rows, map_rows, vectors
 from fewslide.evidence.sites import nearest_experts, site_crops, site_samples
 from fewslide.files import OutputFolder
 from fewslide.loading.checks import study_for
@@ -23,7 +23,7 @@ from fewslide.study.config import all_overrides
 
 MIN_CROPS = 8
 WINDOWS = 4
-"""Labelled on each unannotated slide, which is enough for its share of the crops."""
+"""How many windows are labelled on each unannotated slide: enough for its share of the crops."""
 
 
 def shift(
@@ -55,21 +55,21 @@ def shift(
                 f"No annotated case that trains is from {source!r}.{did_you_mean(source, annotated)} "
                 f"Choose from: {'; '.join(annotated)}."
             )
-        results, looks = _measure(run, cohort, source or annotated.most_common(1)[0][0], crops)
+        results, groups = _measure(run, cohort, source or annotated.most_common(1)[0][0], crops)
         findings = publish(
             folder,
             "shift",
             results,
-            shift_page(results, looks, run.config, StyleSettings.of(run.settings).tile),
+            shift_page(results, groups, run.config, StyleSettings.of(run.settings).tile),
         )
     cohort.raise_damage(str(findings))
     return findings
 
 
-def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[str, Any], list[Look]]:
+def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[str, Any], list[SiteCrops]]:
     samples, notes = site_samples(run, cohort), list(run.study.notes)
     crops = site_crops(run, samples, count)
-    real = [Look(site, own) for site, own in crops.items() if len(own) >= MIN_CROPS]
+    real = [SiteCrops(site, own) for site, own in crops.items() if len(own) >= MIN_CROPS]
     notes += [
         f"{site} gave too few crops, and is left out." for site, own in crops.items() if len(own) < MIN_CROPS
     ]
@@ -79,10 +79,12 @@ def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[st
     if {row.site for row in [*run.unannotated, *(sample.row for sample in run.annotated)]} - {source}:
         translators = fit_translators(run)
         targets = translators.targets(source)
-        translated = [Look(look.site, crops[source], translators) for look in real if look.site in targets]
+        translated = [
+            SiteCrops(group.site, crops[source], translators) for group in real if group.site in targets
+        ]
     before, after = (
-        dict(zip((look.site for look in looks), vectors(run, INCEPTION, looks), strict=True))
-        for looks in (real, translated)
+        dict(zip((group.site for group in groups), vectors(run, INCEPTION, groups), strict=True))
+        for groups in (real, translated)
     )
     pretrained = run.settings.network.pretrained
     results = {
@@ -90,9 +92,9 @@ def _measure(run: Run, cohort: Cohort, source: str, count: int) -> tuple[dict[st
         "source": source,
         "weights": {"fid": f"timm/{INCEPTION}", "tsne": f"timm/{RESNET}"} if pretrained else None,
         "sites": [
-            {"site": look.site, "cases": len({crop.sample.row.case for crop in look.crops})}
-            | {"crops": len(look.crops), "by_model": sum(crop.sample.pseudo for crop in look.crops)}
-            for look in real
+            {"site": group.site, "cases": len({crop.sample.row.case for crop in group.crops})}
+            | {"crops": len(group.crops), "by_model": sum(crop.sample.pseudo for crop in group.crops)}
+            for group in real
         ],
         "fid": distance_rows(before, after, source),
         "tsne": map_rows(run, real + translated),

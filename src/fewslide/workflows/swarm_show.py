@@ -14,10 +14,10 @@ from fewslide.study.config import flattened
 class Contents:
     header: dict[str, Any]
     tensors: dict[str, tuple[str, list[int]]]
-    """The type and shape of each."""
+    """The type and shape of each tensor."""
 
     def __str__(self) -> str:
-        """Texts are quoted as JSON, so that a stranger's file cannot steer the terminal."""
+        """List the contents, quoted as JSON so that a stranger's file cannot steer the terminal."""
         lines = ["Header"] + [
             f"  {json.dumps(k)[1:-1]}: {json.dumps(v)}" for k, v in flattened(self.header).items()
         ]
@@ -30,6 +30,6 @@ class Contents:
 
 
 def swarm_show(swarm: str | Path) -> Contents:
-    """All that a swarm file holds."""
+    """Return all that a swarm file holds."""
     opened = SwarmFile.open(Path(swarm))
     return Contents(opened.header.model_dump(mode="json"), opened.tensors)

@@ -54,7 +54,7 @@ def train(
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*MODEL_FILES, PLAN, METRICS, REPORT])
         refuse_other_settings(folder, loaded)
-        folder.remember("study", value=_seen_from(folder.path, Path(study)))
+        folder.remember("study", value=_relative_path(folder.path, Path(study)))
         with on_ray(ray, folder.path, loaded.settings.device, replicas):
             metrics, cohort = despite_damage(cohort, partial(_train, folder, loaded, notes))
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
@@ -62,8 +62,8 @@ def train(
     return result
 
 
-def _seen_from(folder: Path, path: Path) -> str:
-    """Relative, so that it still holds when both are moved, unless they are on two of Windows' drives."""
+def _relative_path(folder: Path, path: Path) -> str:
+    """Return `path` relative to `folder`, so that both can move, unless they are on two drives."""
     folder, path = folder.resolve(), path.resolve()
     return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 

@@ -40,25 +40,25 @@ class Generator(nn.Module):
         self._steered = [widths[0], widths[-1], widths[0]]
         self.looks = nn.Parameter(0.2 * torch.randn(2, sites, 2 * sum(self._steered))) if sites else None
 
-    def forward(self, images: Tensor, ways: Tensor) -> Tensor:
-        """`ways` are (B, 2): the numbers of each image's source and target site."""
-        maps, skips = self._steer(self.first(images), ways, 0), []
+    def forward(self, images: Tensor, directions: Tensor) -> Tensor:
+        """Translate images. `directions` (B, 2) holds the numbers of each one's source and target site."""
+        maps, skips = self._steer(self.first(images), directions, 0), []
         for layer in self.down:
             skips.append(maps)
             maps = layer(maps)
-        maps = self._steer(maps, ways, 1)
+        maps = self._steer(maps, directions, 1)
         for block in self.blocks:
             maps = maps + block(maps)
         for layer, skip in zip(self.up, reversed(skips), strict=True):
             maps = layer(
                 torch.cat([functional.interpolate(maps, skip.shape[2:], mode="nearest"), skip], dim=1)
             )
-        return images + self.last(self._steer(maps, ways, 2)).float().tanh()
+        return images + self.last(self._steer(maps, directions, 2)).float().tanh()
 
-    def _steer(self, maps: Tensor, ways: Tensor, place: int) -> Tensor:
+    def _steer(self, maps: Tensor, directions: Tensor, place: int) -> Tensor:
         if self.looks is None:
             return maps
-        look = (self.looks[0, ways[:, 0]] + self.looks[1, ways[:, 1]]).to(maps.dtype)
+        look = (self.looks[0, directions[:, 0]] + self.looks[1, directions[:, 1]]).to(maps.dtype)
         gain, shift = (half.split(self._steered, 1)[place][..., None, None] for half in look.chunk(2, 1))
         return torch.addcmul(shift, maps, 1 + gain)
 
@@ -75,17 +75,17 @@ class Discriminator(nn.Sequential):
         ]
         super().__init__(*layers, nn.Conv2d(widths[-1], sites or 1, 4, padding=1))
 
-    def forward(self, images: Tensor, ways: Tensor) -> Tensor:  # type: ignore[override]
-        """(B, h, w): how much each patch looks like its target site."""
+    def forward(self, images: Tensor, directions: Tensor) -> Tensor:  # type: ignore[override]
+        """Return (B, h, w): how much each patch looks like its target site."""
         verdicts = super().forward(images).float()
-        return verdicts[torch.arange(len(images)), ways[:, 1] if verdicts.shape[1] > 1 else 0]
+        return verdicts[torch.arange(len(images)), directions[:, 1] if verdicts.shape[1] > 1 else 0]
 
 
 class OneEachWay(nn.ModuleList):
-    """Two sites' networks, as in the paper. All images of a batch go the same way."""
+    """A network for each direction between two sites, as in the paper. A batch goes in one direction."""
 
-    def forward(self, images: Tensor, ways: Tensor) -> Tensor:
-        return self[int(ways[0, 0])](images, ways)
+    def forward(self, images: Tensor, directions: Tensor) -> Tensor:
+        return self[int(directions[0, 0])](images, directions)
 
 
 def for_sites(kind: type[Generator] | type[Discriminator], style: StyleSettings, sites: int) -> nn.Module:

@@ -27,7 +27,7 @@ from fewslide.training.tiles import Sampler, TileSet
 
 PATIENCE = 3
 MAX_SLIDES = 40
-"""Slides of a site that teach its look. More add time, not stains."""
+"""The most slides of a site that train its style. More add time, not stains."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,21 +40,21 @@ class Translators:
 
     @property
     def device(self) -> Device:
-        """That of the process at work."""
+        """The device of the current process. On a cluster it differs from the driver's."""
         return Device.choose(self.device_name)
 
     def targets(self, site: str) -> list[str]:
         return [target for source, target in self.generators if source == site]
 
     def translate(self, images: Tensor, source: str, target: str) -> Tensor:
-        (generator, way), device = self.generators[source, target], self.device
+        (generator, direction), device = self.generators[source, target], self.device
         return translate(
-            device.place(generator), images, way.to(images.device).expand(len(images), 2), device
+            device.place(generator), images, direction.to(images.device).expand(len(images), 2), device
         )
 
 
 def fit_translators(run: Run) -> Translators:
-    """From each annotated site to each other site: one CycleGAN for all, or one for each pair."""
+    """Train translators from each annotated site to each other: one CycleGAN for all, or one a pair."""
     rows, style = [sample.row for sample in run.annotated] + run.unannotated, StyleSettings.of(run.settings)
     sources = sorted({sample.row.site for sample in run.annotated})
     targets = sorted(
@@ -85,8 +85,8 @@ def fit_translators(run: Run) -> Translators:
         generator.load_state_dict(load_file(stage.folder / "generators.safetensors"))
         for source, target in wanted:
             if {source, target} <= set(sites):
-                way = torch.tensor([sites.index(source), sites.index(target)])
-                generators[source, target] = generator, way
+                direction = torch.tensor([sites.index(source), sites.index(target)])
+                generators[source, target] = generator, direction
                 keys.append([source, target, stage.key])
     taught_by = [row for site in sorted({site for pair in pairs for site in pair}) for row in slides_of(site)]
     return Translators(digest(keys), generators, run.settings.device, taught_by)

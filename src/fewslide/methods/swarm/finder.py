@@ -1,4 +1,4 @@
-"""The tumour finder, which tells where an unannotated slide's signature comes from."""
+"""The tumour finder: a segmenter that locates the tiles of an unannotated slide's signature."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -13,10 +13,10 @@ from fewslide.runs.fitting import TrainedModel
 
 
 def fuse(expert: Tensor, generalist: Tensor, expert_classes: Sequence[int], known: Sequence[int]) -> Tensor:
-    """(H, W) classes from two (C, H, W) sets of scores. `known` are the classes of the expert's case.
+    """Return (H, W) classes from two (C, H, W) sets of scores. `known` are the expert's case's classes.
 
     The expert gives the expert classes and wins on overlap. Elsewhere the generalist gives its best other
-    class. Where the generalist finds a class that the expert's case lacks, the expert has no say.
+    class. Where the generalist finds a class that the expert's case lacks, the generalist wins.
     """
     everything = range(len(generalist))
     others = [index for index in everything if index not in expert_classes]
@@ -58,7 +58,7 @@ class _FusedNetwork(Network):
         self.expert, self.generalist, self._rule = expert, generalist, rule
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        """Scores of 1 and 0, so that where windows overlap the nearer one decides."""
+        """Return one-hot scores, so that where windows overlap the nearer one decides."""
         pairs = zip(
             self.expert.infer(images, confidence), self.generalist.infer(images, confidence), strict=True
         )

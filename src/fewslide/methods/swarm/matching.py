@@ -1,4 +1,4 @@
-"""Which expert labels which case."""
+"""Matching each unannotated case to the expert that labels it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SCIPY_NAMES = {"cosine": "cosine", "l1": "cityblock", "l2": "euclidean"}
 
 
 def similarity(first: np.ndarray, second: np.ndarray, distance: str) -> float:
-    """The mean over all pairs of vectors of their cosine, or of minus their L1 or L2 distance."""
+    """Return the mean over all pairs of vectors of their cosine, or of minus their L1 or L2 distance."""
     mean = float(cdist(first, second, _SCIPY_NAMES[distance]).mean())
     return 1 - mean if distance == "cosine" else -mean
 
@@ -57,7 +57,7 @@ class Matching:
         )
 
     def expert_for(self, case: str) -> str | None:
-        """None where the generalist labels the case alone."""
+        """Return the case's expert, or None where the generalist labels it alone."""
         values, floor = self.similarities[case], self.settings.min_similarity
         if not values or (floor is not None and max(values) < floor):
             return None

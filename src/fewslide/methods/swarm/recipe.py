@@ -20,7 +20,7 @@ from fewslide.study.table import Row
 from fewslide.tasks.samples import Sample
 
 EXPERT_RATE_SHARE = 0.15
-"""Of the learning rate. Experts that stray further from the generalist forget what other cases taught it."""
+"""The experts' share of the learning rate. With more, they forget what the generalist knew."""
 
 
 def swarm(run: Run) -> Outcome:
@@ -45,9 +45,9 @@ def swarm(run: Run) -> Outcome:
 
 
 def fit_experts(run: Run, generalist: TrainedModel) -> dict[str | None, Fused]:
-    """One expert for each annotated case, fused with the generalist.
+    """Train an expert for each annotated case, and fuse it with the generalist.
 
-    A case with one class only, or without an expert class, could change none of the generalist's labels.
+    A case with one class only, or without an expert class, gets none: it could change no label.
     """
     cases, expert_classes = by_case(run.annotated + run.validation), tuple(run.settings.expert_indices)
     known = {

@@ -22,7 +22,7 @@ _BATCH = 16
 
 
 def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
-    """The real vector nearest each of k centroids. With k distinct vectors or fewer, all of those."""
+    """Return the vector nearest each of k centroids, or all distinct vectors if there are k or fewer."""
     distinct = np.unique(vectors, axis=0)
     if len(distinct) <= k:
         return distinct
@@ -31,7 +31,7 @@ def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
 
 
 def signatures(run: Run, encoder: Encoder, samples: Sequence[Sample], tumour: int) -> dict[str, np.ndarray]:
-    """The (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
+    """Return the (at most k, D) signature of each case. It is empty for a case with no tumour tile."""
     settings = SwarmSettings.of(run.settings)
     embedder = Frozen(Embedder, encoder, run.settings.device)
 

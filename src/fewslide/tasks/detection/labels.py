@@ -119,6 +119,10 @@ def marks_on_tissue(labels: Labels, tissue: Area, settings: Settings) -> np.ndar
     return pixel_at_centres(tissue.pixels, labels.boxes.centres / tissue.scale)
 
 
+def without_runners_up(predicted: Labels) -> Labels:
+    return Labels(predicted.area, first_choices(predicted.boxes))
+
+
 def hardened(soft: Labels) -> Labels:
     chosen, owners = first_choices(soft.boxes), objects_of(soft.boxes)[1]
     return Labels(soft.area, chosen[np.bincount(owners, soft.boxes.scores, len(chosen)) >= CERTAIN])

@@ -1,6 +1,8 @@
 """YOLOv8 from Ultralytics, which is AGPL and so an extra. Only this module imports it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -21,7 +23,7 @@ with needing("yolo", "YOLOv8, which is under the AGPL,"):
     from ultralytics.utils.checks import check_amp
     from ultralytics.utils.downloads import attempt_download_asset
 
-__all__ = ["DetectionTrainer", "YoloDetector", "check_amp_offline", "coco_weights"]
+__all__ = ["DetectionTrainer", "YoloDetector", "coco_weights", "kept_offline"]
 STRIDES = (8, 16, 32)
 
 
@@ -76,7 +78,21 @@ class YoloDetector(CompilableNetwork):
         return torch.cat([cells[:, :2] - reach[..., :2], cells[:, :2] + reach[..., 2:]], -1)
 
 
-def check_amp_offline(model: nn.Module) -> bool:
+@contextmanager
+def kept_offline() -> Iterator[None]:
+    """Keep Ultralytics' trainer from starting trackers, and from downloading a font and a test model.
+
+    Its only switch for trackers would rewrite the user's own settings file, and the downloads have none.
+    """
+    with (
+        patch("ultralytics.utils.callbacks.add_integration_callbacks"),
+        patch("ultralytics.data.utils.check_font"),
+        patch("ultralytics.engine.trainer.check_amp", _check_amp_offline),
+    ):
+        yield
+
+
+def _check_amp_offline(model: nn.Module) -> bool:
     """Return whether Ultralytics allows mixed precision on the model's device.
 
     It refuses cards that are known to give NaN losses, such as the GTX 1650. On other cards it would then

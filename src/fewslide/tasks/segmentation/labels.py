@@ -89,5 +89,9 @@ def marks_on_tissue(labels: Labels, tissue: Area, settings: Settings) -> np.ndar
     return tissue.pixels[~np.isin(values, [UNLABELLED, *classes_on_glass(settings)])]
 
 
+def without_runners_up(predicted: Labels) -> Labels:
+    return predicted
+
+
 def hardened(soft: Labels) -> Labels:
     return Labels(Majority(soft.area))
