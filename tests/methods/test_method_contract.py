@@ -8,14 +8,19 @@ from helpers import TINY, offline
 
 import fewslide
 from fewslide import InputError
+from fewslide.cohort.cohort import Cohort
 from fewslide.loading.settings import settings_from
+from fewslide.loading.study import load_study
 from fewslide.methods import METHODS
-from fewslide.methods.applying import apply_method
+from fewslide.methods.applying import apply_method, start_run
 from fewslide.slides import tissue
 from fewslide.slides.slide import View
 from fewslide.tasks import TASKS
 
-EXAMPLES = {"segment": ("tumour_study", {"mpp": 2.0, "swarm.tile": 64}), "detect": ("kidney_study", {})}
+EXAMPLES = {
+    "segment": ("tumour_study", {"mpp": 2.0, "swarm.tile": 64}),
+    "detect": ("kidney_study", {"mpp": 6.0, "training.tile": 64, "training.batch": 2}),
+}
 """For each task, the fixture of a study and the settings that make it quick."""
 PAPER = {
     "preset": "paper",
@@ -58,11 +63,17 @@ def trained(request, tmp_path_factory):
         found.run, found.outcome = run, apply_method(run)
         return found.outcome
 
-    for cached in (tissue._read_outline, tissue.find_stained):  # A cache would hide a read.
-        cached.cache_clear()
+    def start_without_caches(*arguments):
+        for cached in (tissue._read_outline, tissue.find_stained):  # They would hide a read.
+            cached.cache_clear()
+        return start_run(*arguments)
+
+    # Reading boxes finds the tissue that they lie on, also on test slides. That is done here, unwatched.
+    Cohort.read(load_study(found.study))
     with pytest.MonkeyPatch.context() as patch, offline():
         patch.setattr(View, "read", watched_read)
         patch.setattr(View, "read_cached", watched_read)
+        patch.setattr("fewslide.workflows.train.start_run", start_without_caches)
         patch.setattr("fewslide.workflows.train.apply_method", watched_method)
         found.result = fewslide.train(found.study, out, method=name, settings=TINY | settings | preset)
     return found
@@ -85,7 +96,7 @@ def test_its_model_remembers_every_kind_of_slide_that_it_read(trained):
 
 def test_its_entry_is_true_to_its_recipe(trained):
     method, outcome = trained.method, trained.outcome
-    assert method.makes_pseudo_labels == bool(outcome.pseudo_labels)
+    assert method.makes_pseudo_labels == any(trained.result.model.parent.glob("stages/labels-*"))
     assert method.learns_from_validation == (outcome.validated is not None)
     assert method.needs_frozen_encoder == ("frozen_encoder" in vars(trained.run))
 

@@ -94,7 +94,7 @@ def test_stain_jitter_changes_colour_but_not_place():
 )
 @pytest.mark.parametrize("size", [(12, 12), (9, 14)])
 def test_the_quick_depthwise_gradients_equal_pytorchs(kernel, stride, padding, size):
-    layer = nn.Conv2d(4, 4, kernel, stride, padding, groups=4).double()
+    layer = nn.Sequential(nn.Conv2d(4, 4, kernel, stride, padding, groups=4)).double()
     maps = torch.randn(2, 4, *size, dtype=torch.double, requires_grad=True)
 
     def gradients():
