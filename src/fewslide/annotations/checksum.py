@@ -1,4 +1,4 @@
-"""The checksum by which a prediction shows whether someone has changed it.
+"""A checksum that shows whether someone has edited a predicted shape.
 
 It cannot be a hash of the vertices: QuPath reorders them, drops some, and rounds the rest to float32. So it
 is a sum of things that those steps barely move, and is compared with a tolerance.

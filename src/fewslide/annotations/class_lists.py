@@ -1,4 +1,4 @@
-"""Finding and reading the list of names that gives a YOLO file's class numbers their meaning."""
+"""Finding and reading the list of class names for a YOLO label file."""
 
 import json
 import re
@@ -33,7 +33,7 @@ def yolo_class_list(path: Path) -> Path | None:
 
 
 def _folders_near(path: Path) -> list[Path]:
-    """Exports keep the list beside the labels, above labels/, or above labels/train/ or train/labels/."""
+    """Return the folders in which exports keep the list: beside the labels, or up to two above."""
     own = path.parent.resolve()
     folders = [own, own.parent]
     if _LABEL_FOLDER.fullmatch(own.parent.name):
@@ -43,7 +43,7 @@ def _folders_near(path: Path) -> list[Path]:
 
 @lru_cache(maxsize=256)
 def _other_lists(folder: Path, changed_ns: int) -> list[str]:
-    """The names of the folder's other files that may be lists. A folder is read once for all its labels."""
+    """Return the names of a folder's other possible lists. `changed_ns` only keys the cache."""
     return sorted(file.name for file in folder.glob("*") if _OTHER_NAMES.fullmatch(file.name))
 
 
@@ -61,7 +61,7 @@ def _agreeing(lists: dict[Path, list[str]]) -> Path:
 
 
 def read_class_list(path: Path) -> list[str]:
-    """The names in the order of their numbers. Empty for a file that is about something else."""
+    """Return the class names in order, or an empty list if the file is no list of classes."""
     with located(path.name):
         return _parse(read_text(path), path.name.lower())
 

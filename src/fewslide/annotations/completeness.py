@@ -1,7 +1,7 @@
-"""Where the marks on a slide are complete, so that what is unmarked there is background.
+"""Finding where a slide is fully annotated, so that what is unmarked there is background.
 
-A region says so outright. Elsewhere the study's `complete` decides or, if it is unset, the way in which the
-marks are spread: each vouches for the tissue within its reach, and enough of a piece must be vouched for.
+A region says so outright. Elsewhere the study's `complete` decides. If that is unset, a piece of tissue
+counts as fully annotated when enough of it lies near a mark.
 """
 
 from collections import defaultdict
@@ -51,13 +51,13 @@ class _Spread:
 
     @property
     def spacing(self) -> float:
-        """The usual distance to the fourth nearest mark, which pairs of objects do not shorten."""
+        """The median distance to the fourth nearest mark. Objects that lie in pairs do not shorten it."""
         neighbours = KDTree(self.centres).query(self.centres, [min(5, len(self.xyxy))])[0]
         return float(np.median(neighbours))
 
     @property
     def widest_reach(self) -> float:
-        """A few small marks far apart are examples. Many that are as far apart are rare objects."""
+        """The limit of a mark's reach. It grows with their number: a few marks far apart are examples."""
         return len(self.xyxy) * self.size
 
     def share_reached(self, points: np.ndarray, stretch: float = 1) -> float:
@@ -78,7 +78,7 @@ class _Spread:
         return bool(count >= 2 * MANY and self.share_spanned(points) < 2 / 3 * even_share)
 
     def covers(self, points: np.ndarray, stretch: float = 1) -> bool:
-        """Whether the marks reach a third of `points`, or up to two thirds as they get many."""
+        """Whether enough of `points` are near a mark: a third, rising to two thirds with many marks."""
         needed = max(1 / 3, 2 / 3 * (1 - 1 / np.sqrt(len(self.xyxy))))
         is_core = stretch > 1  # Its marks may lie in a row, which spans nothing.
         return self.share_reached(points, stretch) >= needed and (
@@ -86,7 +86,7 @@ class _Spread:
         )
 
     def among(self) -> list[shapely.Geometry]:
-        """The triangles between marks that are many and close together."""
+        """Return the triangles between the marks, if they are many and close together."""
         if len(self.xyxy) < MANY or self.spacing > min(self.widest_reach, 10 * self.size):
             return []
         triangles = shapely.get_parts(shapely.delaunay_triangles(shapely.multipoints(self.centres)))
@@ -125,7 +125,10 @@ class CompleteArea:
 def complete_for_objects(
     xyxy: np.ndarray, regions: Regions, slide: Slide, whole_image: bool, stated: bool | None
 ) -> CompleteArea:
-    """Where every object has a box. `whole_image` is the format's promise, and `stated` the study's."""
+    """Return the area in which every object has a box.
+
+    `whole_image` says that the format promises every object. `stated` is the study's `complete`.
+    """
     if stated is False:
         return CompleteArea(regions.complete)
     if len(regions.complete) or len(regions.boundaries):
@@ -140,7 +143,7 @@ def complete_for_objects(
 def complete_for_outlines(
     xyxy: np.ndarray, regions: Regions, slide: Slide, whole_image: bool, stated: bool | None
 ) -> CompleteArea:
-    """Where all that is not outlined is of the fill class. Outlines alone never show that."""
+    """Return the area in which all that is not outlined is the fill class. Outlines alone give none."""
     has_regions = len(regions.complete) or len(regions.boundaries)
     if stated is None and has_regions:
         return _in_regions(xyxy, regions, stated, between_marks=False)
@@ -170,7 +173,7 @@ def _in_regions(
 
 
 def _fills_image(spread: _Spread, slide: Slide) -> bool:
-    """Whether to believe a format that promises every object of a flat image.
+    """Whether the marks spread over a flat image enough to believe that every object is marked.
 
     A field of view may hold few objects, or hold them on one side, so only a crowded corner is doubted.
     """

@@ -38,7 +38,7 @@ def normalise_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Conventions:
-    """A name means what the study says it means. If the study is silent, a well-known name has its role."""
+    """Maps names in annotation files to classes and roles. The study's names override the usual roles."""
 
     classes: Sequence[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -67,11 +67,11 @@ class Conventions:
         return self._values.get(self._resolved(name))
 
     def is_region(self, name: str | None) -> bool:
-        """Whether the name says where the marks were made, as ROI and Tumor bed do, and is no class."""
+        """Whether the name marks an annotated region, as ROI and Tumor bed do, rather than a class."""
         return self._has_role(name, _REGIONS) or self.is_boundary(name)
 
     def is_boundary(self, name: str | None) -> bool:
-        """Whether the name is of a region that does not promise that all in it is marked, as Tumor bed."""
+        """Whether the name marks a region that need not be fully annotated, as Tumor bed does."""
         return self._has_role(name, _BOUNDARIES)
 
     def lists(self, name: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""From polygons to pixels. A pixel belongs to the polygon that holds its centre."""
+"""Rasterising polygons. A pixel belongs to the polygon that holds its centre."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

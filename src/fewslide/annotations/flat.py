@@ -39,7 +39,7 @@ def merge_groups(shapes: Sequence[Shape], groups: Sequence[object]) -> list[Shap
 
 
 def scaled(drawing: Drawing, stated: Sequence[float], slide: Slide) -> Drawing:
-    """Bring shapes that were drawn on a copy of the `stated` size to the slide."""
+    """Scale shapes from the `stated` size of the image that they were drawn on to the slide's size."""
     if any(stated) and not all(stated):
         raise InputError("it states only one of its image's width and height. Fill in the other.")
     width, height = stated if all(stated) else slide.size

@@ -14,7 +14,7 @@ from fewslide.annotations.shapes import owned_polygons
 from fewslide.slides.writers import PREDICTION_MARK
 
 GRID_PX = 0.01
-"""QuPath snaps coordinates to this grid. Since 0.6, it refuses a whole file if one polygon breaks on it."""
+"""The grid to which QuPath snaps. Since 0.6, it refuses a whole file if one polygon breaks on it."""
 _MIN_WIDTH_PX = 4 * GRID_PX
 _MAX_SNAPS = 5
 _SEPARATOR = ",\n"

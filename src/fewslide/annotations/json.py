@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP, require_modest
+from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP, require_within_limits
 from fewslide.annotations.shapes import MALFORMED
 from fewslide.errors import InputError
 from fewslide.files import read_text
@@ -17,7 +17,7 @@ JSON_SUFFIXES = (".geojson", ".json")
 
 
 def read_json_document(path: Path) -> Any:
-    require_modest(path, b",", 2)
+    require_within_limits(path, b",", 2)
     try:
         return json.loads(read_text(path), object_hook=_with_geometry)
     except RecursionError as error:

@@ -1,4 +1,4 @@
-"""What is known about a slide, whether annotated or predicted, in the form that both tasks share."""
+"""A slide's labels, annotated or predicted, in the form that both tasks share."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +48,7 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Labels:
-    """For segmentation `area` holds the classes. For detection it is 0 where `boxes` are complete."""
+    """A slide's labels. `area` holds classes or, for detection, 0 where `boxes` are complete."""
 
     area: Raster
     boxes: Boxes = field(default_factory=Boxes)

@@ -1,4 +1,4 @@
-"""Bounds on an annotation file, far above real use. A wrong file is refused before it fills memory."""
+"""Limits on the size of an annotation file, so that a wrong file is refused before it fills memory."""
 
 from pathlib import Path
 
@@ -12,14 +12,14 @@ MAX_VERTICES = 50_000_000
 MAX_NESTING = 100
 MAX_COORDINATE = 1e9
 MAX_TANGLE = 1000
-"""An outline's length over its diagonal. Mending one takes time and memory in the square of this."""
+"""The limit on an outline's length over its diagonal. The cost of repairing one is quadratic in that."""
 TOO_DEEP = (
     f"it is nested more than {MAX_NESTING} levels deep, which no annotation tool does. Export it again."
 )
 
 
-def require_modest(path: Path, mark: bytes, marks_a_vertex: int) -> None:
-    """Count vertices without parsing, by a character that each needs."""
+def require_within_limits(path: Path, mark: bytes, marks_per_vertex: int) -> None:
+    """Refuse a file with too many bytes or vertices. Vertices are estimated by counting `mark`."""
     marks = 0
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
@@ -32,7 +32,7 @@ def require_modest(path: Path, mark: bytes, marks_a_vertex: int) -> None:
                 marks += block.count(mark)
     except OSError as error:
         raise InputError(f"the file cannot be read ({error.strerror}).") from error
-    if marks > MAX_VERTICES * marks_a_vertex:
+    if marks > MAX_VERTICES * marks_per_vertex:
         raise InputError(
             f"it is above the limit of {MAX_VERTICES:,} vertices. Export the annotations alone, without "
             "detections, or simplify their outlines."

@@ -1,4 +1,4 @@
-"""Which values a mask was drawn with, and what a study's masks together show about their numbering."""
+"""Finding the values that a mask was drawn with, and inferring their classes from all masks."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +16,7 @@ from fewslide.slides.formats.base import file_version
 from fewslide.slides.mask_codes import COLOUR, MAX_CLASSES, Histogram, colour_name
 from fewslide.slides.rasters import MaskFile
 from fewslide.slides.readers import open_mask_file
-from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.slides.writers import is_predicted_mask
 
 WHITE, WHITE_16_BIT = 255, 65535
 _LOSSY = (
@@ -47,7 +47,7 @@ class MaskContents:
 
 
 def contents_of(path: Path) -> MaskContents:
-    """Survey a mask. Each version of a file is read only once."""
+    """Return the codes in a mask. Each version of a file is read only once."""
     return _contents(path, file_version(path))
 
 
@@ -62,7 +62,7 @@ def _contents(path: Path, version: object) -> MaskContents:
         return replace(contents, drawn=_black_and_white(histogram))
     palette = reader.palette
     has_indices = palette is not None and np.any(np.arange(len(palette)) != palette.T)
-    if has_indices or PREDICTION_MARK in reader.description:
+    if has_indices or is_predicted_mask(path):
         return contents
     if _numbers_objects(histogram):
         return replace(contents, numbers_objects=True)
@@ -91,12 +91,12 @@ def _black_and_white(histogram: Histogram) -> frozenset[int]:
 
 
 def inferred_aliases(paths: Iterable[Path], conventions: Conventions) -> dict[str, str]:
-    """Return the aliases that a study's masks show it to lack. `paths` are all its annotation files.
+    """Infer the aliases for mask values that a study leaves out. `paths` are all its annotation files.
 
     One mask cannot tell whether its 255 is a class or unlabelled. Raises InputError if all of them cannot.
     """
     paths = list(paths)
-    masks = _surveyed(paths, conventions)
+    masks = _masks_by_value(paths, conventions)
     classes, aliases = conventions.classes, numbered_aliases(conventions)
     if not masks or len(classes) < 2 or WHITE in aliases:
         return {}
@@ -129,13 +129,13 @@ def numbered_aliases(conventions: Conventions) -> dict[int, str]:
     return {int(alias): name for alias, name in conventions.aliases.items() if alias.strip().isdecimal()}
 
 
-def _surveyed(paths: list[Path], conventions: Conventions) -> dict[Path, MaskContents]:
-    """Return the masks that are read by their values. One that cannot be read is reported with its row."""
+def _masks_by_value(paths: list[Path], conventions: Conventions) -> dict[Path, MaskContents]:
+    """Return the masks whose values are classes. An unreadable one is skipped, and reported later."""
     masks = {}
     for path in paths:
         if path.suffix.lower() in MASK_SUFFIXES and CLASS_PLACEHOLDER not in str(path):
             with suppress(InputError):
-                contents, is_ours = contents_of(path), PREDICTION_MARK in open_mask_file(path).description
+                contents, is_ours = contents_of(path), is_predicted_mask(path)
                 if not is_ours and not is_by_colour(colours_of(path, contents.values), conventions):
                     masks[path] = contents
     return masks

@@ -22,7 +22,7 @@ from fewslide.slides.mask_codes import CLEAR, COLOUR, FEW, MAX_CLASSES, colour_n
 from fewslide.slides.rasters import UNLABELLED, Filled, Layers, MaskFile, Raster
 from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import Slide
-from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.slides.writers import is_predicted_mask
 
 _PER_CLASS = f"put the class in its name, and {CLASS_PLACEHOLDER} in its place in the annotations cell"
 _SMOOTHED = "It is a picture, or a mask that was smoothed too much. Export it with one value for each class."
@@ -60,7 +60,7 @@ def read_mask(
     """
     if CLASS_PLACEHOLDER in str(path):
         return _merged(class_masks(path), slide, conventions, fill_class)
-    if PREDICTION_MARK in open_mask_file(path).description:
+    if is_predicted_mask(path):
         if not corrected:
             raise OwnPredictionError(UNCORRECTED)
         conventions = Conventions(conventions.classes)  # Our masks count as `classes` does, from the bounds.
@@ -135,7 +135,7 @@ def _legend(path: Path, contents: MaskContents, conventions: Conventions) -> dic
 
 
 def _foreground(contents: MaskContents, conventions: Conventions) -> int | None:
-    """Return the alias that every value but 0 stands for, if both the aliases and the mask are binary."""
+    """Return the aliased value to read every non-zero pixel as, if the aliases and the mask are binary."""
     aliases = numbered_aliases(conventions)
     named = {value: conventions.value(str(value)) for value in aliases if value}
     if 0 not in aliases or not named or not named.keys() <= {1, WHITE} or len(set(named.values())) > 1:
@@ -195,7 +195,7 @@ def _is_of_another_slide(name: str, conventions: Conventions) -> bool:
 
 def _marked(path: Path, slide: Slide, conventions: Conventions) -> tuple[MaskFile, float]:
     """Return the mask of one class, with 0 where it is marked, and the share of the slide that it marks."""
-    if PREDICTION_MARK in open_mask_file(path).description:
+    if is_predicted_mask(path):
         raise InputError("it is fewslide's own prediction, which holds every class. Name it by itself.")
     mask, contents = _placed(path, slide, conventions), contents_of(path)
     if contents.has_clear and contents.drawn == {0}:  # Painted in black on a transparent layer.

@@ -1,4 +1,4 @@
-"""Bringing a file's shapes into the level-0 frame, which starts at the scanned bounds."""
+"""Moving a file's shapes into the level-0 frame, which starts at the scanned bounds."""
 
 import numpy as np
 import shapely

@@ -1,7 +1,7 @@
-"""Which of fewslide's own predictions in an annotation file count as labels.
+"""Deciding which of fewslide's own predictions in an annotation file count as labels.
 
-A prediction counts if someone changed it, or if it lies in a region that they reviewed. The others must be
-taught neither as true nor, by their absence, as background.
+A prediction counts if someone changed it, or if it lies in a region that they reviewed. The others are
+neither labels nor background.
 """
 
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from fewslide.errors import InputError
 
 # The keys of `Shape.marks`.
 CHECKSUM = "fewslide checksum"
-"""Predictions of 0.2.0 lack it, so whether they were changed is not known."""
+"""See `annotations.checksum`. Predictions of 0.2.0 lack it, so edits to them cannot be detected."""
 CHANGED = "fewslide changed"
 BOX = "fewslide box"
 """A detector's prediction."""
 BEFORE_IMPORT = "fewslide before import"
-"""Our import script puts it on the annotations that an image has already."""
+"""Marks the annotations that an image had before our script imported predictions."""
 
 UNCORRECTED = (
     "it holds fewslide's own predictions, which are not labels. If someone has corrected them, "
@@ -31,7 +31,7 @@ _UNREVIEWED = "are fewslide's predictions, unchanged and in no Region* that was 
 _SKIPPED_REGIONS = "are regions with nothing but unchanged predictions"
 _ENOUGH_REPEATS = 3
 _MARGIN = 0.02
-"""As a share of a region's width."""
+"""How far a shape must reach into a region to be in it, as a fraction of the region's width."""
 
 
 class OwnPredictionError(InputError):
@@ -60,7 +60,7 @@ def drop_unreviewed(drawing: Drawing, conventions: Conventions, corrected: bool)
 
 
 class _Review:
-    """The traces of a person's work in a file with predictions. Shapes are given by their indices."""
+    """Works out what a person reviewed in a file with predictions. Shapes are given by their indices."""
 
     def __init__(self, drawing: Drawing, conventions: Conventions) -> None:
         self._shapes, self._geometries = drawing.shapes, drawing.geometries
@@ -92,7 +92,7 @@ class _Review:
         return np.array([mark in shape.marks for shape in self._shapes])
 
     def _holding(self, shapes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the pairs of one of `shapes` and the position of a point in it."""
+        """Return each pair of one of `shapes` and the index of a point that lies in it."""
         shape, point = shapely.STRtree(points).query(self._geometries[shapes], "intersects")
         return shapes[shape], point
 

@@ -21,7 +21,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
 _INDEXED_FROM_BYTES = 16_000
-"""A smaller file is parsed again for each image, which costs little."""
+"""The smallest file whose index is cached. A smaller one is cheap to parse again."""
 _indexes = LRUCache[tuple[Path, int, int], tuple[AnnotationFormat, ImageIndex]](32)
 _indexes_lock = threading.Lock()
 

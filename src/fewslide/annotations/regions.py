@@ -1,4 +1,4 @@
-"""Which shapes of a file say where the marking was done."""
+"""Finding the regions: the shapes that outline where a slide was annotated."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Regions(NamedTuple):
     complete: np.ndarray
     """Polygons in which everything is marked."""
     boundaries: np.ndarray
-    """Polygons that limit where the marks are but promise nothing, such as a tumour bed."""
+    """Polygons that hold the marks but need not be fully annotated, such as a tumour bed."""
     unclassified: int
     """How many of them had no class."""
     strays: np.ndarray
@@ -36,8 +36,8 @@ class Regions(NamedTuple):
 def find_regions(
     shapes: Sequence[Shape], marks: np.ndarray, slide: Slide, conventions: Conventions, skipped: Counter[str]
 ) -> Regions:
-    """Sort the shapes that have a region's name, or no name. `marks` are the geometries with a class."""
-    tree = shapely.STRtree(_mended_parts(marks) if shapes else [])
+    """Sort shapes with a region's name, or none, into regions. `marks` are the geometries with a class."""
+    tree = shapely.STRtree(_valid_parts(marks) if shapes else [])
     complete, boundaries, unnamed, strays = [], [], [], []
     lines = 0
     for shape in shapes:
@@ -80,13 +80,13 @@ def find_regions(
     )
 
 
-def _mended_parts(marks: np.ndarray) -> np.ndarray:
+def _valid_parts(marks: np.ndarray) -> np.ndarray:
     parts = parts_of(marks)[0]
     return np.concatenate([owned_polygons(parts)[0], parts[shapely.get_dimensions(parts) < 2]])
 
 
 def _closed(geometry: shapely.Geometry) -> shapely.Geometry:
-    """A region that was drawn as a line round three sides or more is closed."""
+    """Close a line that runs round three sides or more into a polygon."""
     if geometry.geom_type != "LineString":
         return geometry
     xy = shapely.get_coordinates(geometry)
@@ -95,7 +95,7 @@ def _closed(geometry: shapely.Geometry) -> shapely.Geometry:
 
 
 def _surrounds_a_mark(area: shapely.Geometry, marks: shapely.STRtree) -> bool:
-    """Whether most of a clearly smaller mark lies in the area. One of its own size is a copy of it."""
+    """Whether most of a clearly smaller mark lies in the area. A mark of the same size is a copy."""
     return any(
         mark.area < 0.8 * area.area and mark.intersection(area).area >= 0.8 * mark.area
         for mark in marks.geometries[marks.query(area, "intersects")]

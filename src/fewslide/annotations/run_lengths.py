@@ -33,7 +33,7 @@ def outline_of_runs(counts: Sequence[int], width: int, height: int) -> shapely.G
 
 
 def decompress(text: str) -> list[int]:
-    """COCO's compressed run lengths.
+    """Decode COCO's compressed run lengths.
 
     A character holds five bits of a signed number, and a sixth that says that more follow. From the fourth
     on, a number is the difference from the run before the last.

@@ -65,7 +65,7 @@ class Drawing:
         self.shapes = [shape._replace(geometry=new) for shape, new in zip(self.shapes, moved, strict=True)]
 
     def add_layer(self, shapes: list[Shape], negatives: list[Geometry]) -> list[int]:
-        """Add shapes with holes, and return the indices of the negatives that cut none of them.
+        """Add shapes with the negatives cut out of them, and return the indices of the unused negatives.
 
         Each negative is a hole in the outlines that it meets, but not in an island inside it.
         """
@@ -75,7 +75,7 @@ class Drawing:
             return []
         geometries = np.array([*(shape.geometry for shape in shapes), *negatives], dtype=object)
         require_plausible(geometries)
-        outlines, holes = np.split(_mended(geometries), [len(shapes)])
+        outlines, holes = np.split(_made_valid(geometries), [len(shapes)])
         outlines[shapely.get_dimensions(outlines) < 2] = None
         cuts = defaultdict(list)
         for index, hole in shapely.STRtree(holes).query(outlines, "intersects").T:
@@ -90,8 +90,8 @@ class Drawing:
         return [hole for hole in range(len(holes)) if hole not in used]
 
 
-def _mended(geometries: np.ndarray) -> np.ndarray:
-    """Every lobe of an outline that crosses itself is kept."""
+def _made_valid(geometries: np.ndarray) -> np.ndarray:
+    """Make geometries valid, keeping every lobe of an outline that crosses itself."""
     mended, broken = geometries.copy(), ~shapely.is_valid(geometries)
     mended[broken] = shapely.make_valid(geometries[broken], method="structure", keep_collapsed=False)
     return mended
@@ -109,7 +109,7 @@ def parts_of(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def owned_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Like `parts_of`, for the valid polygons alone."""
-    parts, owners = parts_of(_mended(geometries))
+    parts, owners = parts_of(_made_valid(geometries))
     areas = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
     return parts[areas], owners[areas]
 
@@ -128,6 +128,6 @@ def stroke(xy: np.ndarray) -> shapely.Geometry:
 
 
 def ellipse(centre: np.ndarray, half_axes: np.ndarray) -> shapely.Geometry:
-    """`half_axes` holds two vectors, from the centre to the outline."""
+    """Return an ellipse as a polygon. `half_axes` holds two vectors, from the centre to the outline."""
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_SIDES, endpoint=False)
     return shapely.polygons(centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes)

@@ -34,7 +34,7 @@ class Annotation:
     """How many shapes were not used, by the reason."""
 
     def uncertain_areas(self, point_size_px: float = 0) -> np.ndarray:
-        """Return what open lines bend round and shapes without a class cover, which is no background."""
+        """Return the areas that may not be background: hulls of open lines, and shapes without a class."""
         parts, strays = parts_of(self.geometries)[0], parts_of(self.regions.strays)[0]
         points = shapely.get_dimensions(strays) == 0
         strays[points] = shapely.buffer(strays[points], point_size_px / 2, cap_style="square")
@@ -124,7 +124,7 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
 
 
 def _mostly_outside(geometries: np.ndarray, slide: Slide) -> int:
-    """How many have under half of their box on the slide."""
+    """Count the geometries with under half of their bounding box on the slide."""
     corners = shapely.bounds(geometries).reshape(-1, 2, 2)
     whole, inside = (np.ptp(xy, axis=1).prod(axis=1) for xy in (corners, corners.clip(0, slide.size)))
     return int((inside < whole / 2).sum())

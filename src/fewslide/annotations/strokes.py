@@ -20,7 +20,7 @@ TAIL = 0.15
 
 
 def is_pen_stroke(xy: np.ndarray) -> bool:
-    """Whether the way back to the first vertex is far longer than any step, unlike a polygon's last side."""
+    """Whether a line is open: the gap between its ends is far longer than any of its steps."""
     steps = np.linalg.norm(np.diff(xy, axis=0), axis=1)
     return len(xy) > 2 and bool(np.linalg.norm(xy[0] - xy[-1]) > 2.5 * steps.max())
 
@@ -69,7 +69,7 @@ def _joined(lines: np.ndarray, closes: Sequence[bool]) -> Iterator[tuple[int, sh
 
 
 def _pair_ends(vertices: Sequence[np.ndarray], lengths: np.ndarray) -> dict[int, int]:
-    """The end that each end meets, the nearest first. Stroke `i` has the ends `2 i` and `2 i + 1`."""
+    """Pair the strokes' ends, the nearest first. Stroke `i` has the ends `2 i` and `2 i + 1`."""
     tips = np.array([xy[end] for xy in vertices for end in (0, -1)]).reshape(-1, 2)
     tails = np.array([_tail(way) for xy in vertices for way in (xy, xy[::-1])], dtype=object)
     lengths = lengths.repeat(2)
@@ -93,7 +93,7 @@ def _tail(xy: np.ndarray) -> shapely.Geometry:
 
 
 def _chains(partners: dict[int, int], count: int) -> Iterator[tuple[list[int], bool]]:
-    """The ends at which the strokes of each chain are entered, and whether the chain is a ring."""
+    """Yield each chain of strokes as the ends at which they are entered, and whether it is a ring."""
     done = set[int]()
     for start in sorted(range(2 * count), key=partners.__contains__):  # An open chain starts at a free end.
         ends, end = [], start
@@ -106,7 +106,7 @@ def _chains(partners: dict[int, int], count: int) -> Iterator[tuple[list[int], b
 
 
 def _encloses_area(strokes: Sequence[np.ndarray]) -> bool:
-    """False for a line that doubles back, and for two lines that only run side by side."""
+    """Whether a ring of strokes has an inside, unlike a line that doubles back or two parallel lines."""
     xy = np.concatenate(strokes)
     if len(xy) < 4:
         return False

@@ -1,4 +1,4 @@
-"""From pixels to polygons, whose outlines run between the pixels."""
+"""Tracing a raster into polygons, whose outlines run between the pixels."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from fewslide.slides.slide import View
 from fewslide.threads import prefetch
 
 TOLERANCE_PX = 0.9
-"""About the height of a staircase of pixels, so that outlines lose the steps and nothing more."""
+"""How far simplifying may move an outline: enough to lose the staircase of pixels, and no more."""
 FEW_CORNERS = 12
 """An outline with no more than this is kept as it is, since simplifying would take much of its area."""
 
@@ -44,7 +44,7 @@ def trace(
 
 
 def _pieces(raster: Raster, view: View, speck: int, window: Window) -> dict[tuple[int, bool], np.ndarray]:
-    """By their value, and whether they reach the window's border."""
+    """Trace one window. The polygons are keyed by their value, and whether they reach its border."""
     around = Window(window.x - speck, window.y - speck, window.width + 2 * speck, window.height + 2 * speck)
     pixels, pieces = raster.read(view.scale, around), dict[tuple[int, bool], np.ndarray]()
     if speck and (pixels != UNLABELLED).any():
@@ -83,7 +83,7 @@ def _outlines(inside: np.ndarray) -> Iterator[list[np.ndarray]]:
 
 
 def _simplified(corners: np.ndarray, pinned: np.ndarray | None) -> shapely.LinearRing:
-    """The `pinned` corners stay, so that the pieces of two windows still meet."""
+    """Simplify a ring, but keep the `pinned` corners, so that the pieces of two windows still meet."""
     if len(corners) <= FEW_CORNERS:
         return shapely.linearrings(corners)
     if pinned is None or not pinned.any():

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP, require_modest
+from fewslide.annotations.limits import MAX_NESTING, TOO_DEEP, require_within_limits
 from fewslide.errors import InputError
 
 XML_SUFFIXES = (".xml", ".annotations", ".ndpa")
@@ -25,7 +25,7 @@ class XmlDocument:
 
 
 def read_xml_document(path: Path) -> XmlDocument:
-    require_modest(path, b"<", 1)
+    require_within_limits(path, b"<", 1)
     lists, depth = {}, 0
     try:
         with path.open("rb") as file:
@@ -51,7 +51,7 @@ def _vertex(element: Element) -> tuple[float, float]:
 
 
 def number(text: str | None) -> float:
-    """Some tools write a decimal comma where the computer's language has one."""
+    """Parse a coordinate. It may have a decimal comma, which some tools write in some languages."""
     try:
         return float((text or "").replace(",", "."))
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Pen, blur and folds, which must stay out of pseudo-labels."""
+"""Finding pen, blur and folds, which must stay out of pseudo-labels."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ SCREEN_MPP = 2.0
 CELL = 4
 """Pixels of the screened view that make one pixel of the result."""
 MIN_WIDTH_UM = 64
-"""Anything narrower is taken for a feature of the tissue, such as a nucleus or a vessel."""
+"""The narrowest artefact. Anything narrower is taken for tissue, such as a nucleus or a vessel."""
 
 
 def grandqc_path(slide: Slide, folder: Path | None) -> Path | None:
@@ -36,7 +36,7 @@ def read_grandqc(path: Path, slide: Slide) -> Area:
 
 
 def screen_artefacts(slide: Slide, tissue: Area) -> Area:
-    """A stain-agnostic screen: each test compares a place with the rest of the slide's tissue."""
+    """Find pen, folds and blur in any stain, by comparing each place with the rest of the tissue."""
     view = slide.at(max(SCREEN_MPP, slide.mpp))
     cells = _measure(view, tissue)
     colour, fine, coarse = cells[..., :3], cells[..., 3], cells[..., 4]

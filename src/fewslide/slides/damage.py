@@ -1,4 +1,4 @@
-"""Two ways to meet a slide that cannot be read in places: name it, or read round the damage."""
+"""Slides that report where they are damaged, and slides that read round their damage."""
 
 import errno
 from dataclasses import dataclass, field, replace
@@ -9,12 +9,12 @@ import numpy as np
 
 from fewslide.errors import InputError
 from fewslide.slides.formats.base import Reader, file_version
-from fewslide.slides.grid import Bounds, Window, assemble
+from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.readers import decoding, lacks_memory
 from fewslide.slides.slide import Slide, View, content_key
 
 SMALLEST_PART = 128
-"""In pixels of a level. A part that fails is halved until it is no wider than this."""
+"""A part that cannot be read is halved until it is this wide, in pixels of its level."""
 MAX_LOST_PARTS = 10_000
 
 
@@ -25,7 +25,7 @@ class DamagedSlideError(InputError):
 
 
 class WatchedSlide(Slide):
-    """A slide whose failed reads say which slide it was, however deep in a method they happen."""
+    """A slide whose failed reads raise a DamagedSlideError that carries the slide."""
 
     @property
     def reader(self) -> Reader:
@@ -34,7 +34,7 @@ class WatchedSlide(Slide):
                 raise InputError(f"{self.path.name} changed while it was in use. Run the command again.")
             return super().reader
         except InputError as error:
-            raise DamagedSlideError(str(blaming_the_file(error)), self) from error
+            raise DamagedSlideError(str(require_file_at_fault(error)), self) from error
 
     def at(self, mpp: float) -> View:
         return _WatchedView(**vars(super().at(mpp)))
@@ -52,11 +52,11 @@ class _WatchedView(View):
             return super().read(window)
         except InputError as error:
             first = error.__cause__ if isinstance(error.__cause__, DamagedSlideError) else error
-            raise DamagedSlideError(str(blaming_the_file(first)), self.slide) from error
+            raise DamagedSlideError(str(require_file_at_fault(first)), self.slide) from error
 
 
-def blaming_the_file(error: InputError) -> InputError:
-    """Return the error of a read, unless a lack of disk or memory was behind it. That is raised instead."""
+def require_file_at_fault(error: InputError) -> InputError:
+    """Return `error` if the file is at fault. If memory or disk ran out, raise that instead."""
     cause = error.__cause__
     while isinstance(cause, InputError):
         cause = cause.__cause__
@@ -68,15 +68,15 @@ def blaming_the_file(error: InputError) -> InputError:
 
 
 @dataclass(eq=False)
-class Losses:
+class UnreadableParts:
     parts: set[Bounds] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class SalvagedSlide(Slide):
-    """A slide that reads as white where no level can be read. Its user must look at `losses`."""
+    """A slide that reads as white where no level can be read, and records those parts in `losses`."""
 
-    losses: Losses = field(default_factory=Losses)
+    losses: UnreadableParts = field(default_factory=UnreadableParts)
 
     def at(self, mpp: float) -> View:
         return _SalvagedView(**vars(super().at(mpp)))
@@ -89,23 +89,17 @@ class _SalvagedView(View):
         try:
             return super().read(window)
         except InputError as error:
-            blaming_the_file(error)
+            require_file_at_fault(error)
             lost = self.slide.losses.parts
-            if len(lost) >= MAX_LOST_PARTS or not (lost or self._has_a_readable_place()):
+            if len(lost) >= MAX_LOST_PARTS or not (lost or self._is_partly_readable()):
                 raise
-        return self._in_parts(window)
+        return self._salvage(window)
 
-    def _in_parts(self, window: Window) -> np.ndarray:
+    def _salvage(self, window: Window) -> np.ndarray:
         inside = window.intersection(self.whole)
-        side = -(-max(inside.width, inside.height) // 2)
-
-        def part(column: int, row: int) -> np.ndarray:
-            place = Window(inside.x + column * side, inside.y + row * side, side, side)
-            return self.read(place.intersection(inside))
-
-        if max(inside.width, inside.height) > max(SMALLEST_PART / self.step, 1):
-            shifted = window._replace(x=window.x - inside.x, y=window.y - inside.y)
-            return assemble(shifted, (inside.width, inside.height), (side, side), part, (3,))
+        side = max(inside.width, inside.height)
+        if side > max(SMALLEST_PART / self.step, 1):
+            return self._read_in_parts(window, -(-side // 2), self.read)
         if finer := self._finer():
             return finer.read(window)
         self.slide.losses.parts.add(inside.level0(self.scale))
@@ -117,8 +111,8 @@ class _SalvagedView(View):
         finer = max((factor for factor in factors if factor < factors[self.level]), default=None)
         return replace(self, level=factors.index(finer), step=self.scale / finer) if finer else None
 
-    def _has_a_readable_place(self) -> bool:
-        """An image without tiles fails as a whole, and each attempt on it is slow."""
+    def _is_partly_readable(self) -> bool:
+        """Whether any of nine sampled pixels can be read. If none can, salvaging is slow and futile."""
         level0 = View(self.slide, 0, 1, 1)
         places = (np.array([x, y]) * self.slide.size for y in (0.1, 0.5, 0.9) for x in (0.1, 0.5, 0.9))
         for x, y in places:

@@ -1,4 +1,4 @@
-"""Images without tiles must be decoded whole. They are kept, so that random access stays cheap."""
+"""A cache of untiled images, which must be decoded whole."""
 
 import tempfile
 import threading
@@ -34,7 +34,7 @@ def in_strips(pixels: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def decoded(key: Hashable, decode: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
-    """The uint8 image whose strips `decode` gives. A large one is mapped from a nameless temporary file."""
+    """Return the cached uint8 image, or join the strips from `decode`. A large one is memory-mapped."""
     with _lock:
         for cache in (_in_memory, _on_disk):
             if key in cache:

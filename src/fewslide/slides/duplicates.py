@@ -20,7 +20,7 @@ from fewslide.slides.thumbnails import thumbnail
 SIDE = 128
 LENGTH = 256
 FULL_CONTRAST = 1.5
-"""In grey levels. Stronger detail counts no more, so that a shared outline does not outweigh the texture."""
+"""Detail is clipped to this many grey levels, so that a shared outline does not outweigh the texture."""
 SAME_SCAN = 0.6
 """The least cosine between the fingerprints of a slide and its copy. Different fields stay under 0.35."""
 
@@ -48,7 +48,7 @@ def _projection() -> tuple[np.ndarray, np.ndarray]:
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
-    """(N, LENGTH) fingerprints, scaled for `same_scans`. That of a blank picture stays 0."""
+    """Scale fingerprints to (N, LENGTH) unit vectors. That of a blank picture stays 0."""
     floats = np.reshape(vectors, (-1, LENGTH)).astype(np.float32)
     return floats / np.linalg.norm(floats, axis=1, keepdims=True).clip(1)
 
@@ -59,9 +59,9 @@ def same_scans(slide: Slide, known: np.ndarray) -> np.ndarray:
 
 
 def copies(slides: Sequence[Slide], others: Sequence[Slide]) -> Iterator[tuple[Slide, Slide]]:
-    """Each of `slides` paired with each of `others` that shows the same scan.
+    """Yield each pair of one of `slides` and one of `others` that show the same scan.
 
-    Only slides of one shape are read. A damaged one is passed over, and reported by whatever uses it.
+    Only slides of the same aspect ratio are read. Damaged ones are skipped.
     """
     sides = np.sort(np.reshape([other.size for other in others], (-1, 2)))
     known, is_read = np.zeros((len(others), LENGTH), np.float32), np.zeros(len(others), bool)

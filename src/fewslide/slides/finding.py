@@ -72,7 +72,7 @@ def slide_files(folder: Path) -> list[Path]:
 
 
 def slides_among(files: Iterable[Path]) -> list[Path]:
-    """Return the files of a type that is read, without GrandQC's masks. Of a DICOM series, the largest."""
+    """Return the files with a slide's suffix: one for each DICOM series, and none of GrandQC's masks."""
     slides = [path for path in files if path.suffix.lower() in SLIDE_SUFFIXES]
     grandqc = {path.name + GRANDQC_ENDING for path in slides}
     slides.sort(key=size_and_name)

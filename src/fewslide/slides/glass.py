@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fewslide.slides.morphology import Pieces, dilated, local_range, opened, outline, shrunk
+from fewslide.slides.morphology import Components, dilated, local_range, opened, outline, shrunk
 
 GLASS = 240
 """The value of bare glass in each channel of a balanced picture."""
@@ -46,7 +46,7 @@ def balance(picture: np.ndarray) -> Balanced:
 
 
 def _flat(soft: np.ndarray) -> np.ndarray:
-    """Pixels round which the picture varies no more than its noise explains."""
+    """Return the pixels whose neighbourhood varies no more than noise does."""
     green = cv2.extractChannel(soft, 1)
     contrast = local_range(green)
     sample = green[::4, ::4]
@@ -59,7 +59,7 @@ def _black_padding(picture: np.ndarray) -> np.ndarray:
     black = opened(cv2.inRange(picture, np.zeros(3), np.full(3, float(BLACK))) > 0, 4)
     if not black.any():
         return black
-    pieces = Pieces(black)
+    pieces = Components(black)
     return dilated(pieces.where(pieces.at_edge()), 3)
 
 
@@ -101,7 +101,7 @@ def _has_straight_edges(mask: np.ndarray) -> bool:
 
 def _without_pale_tissue(colours: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Drop patches that look stained beside their neighbours, and those far smaller than the largest."""
-    patches = Pieces(candidates)
+    patches = Components(candidates)
     brightest_near = cv2.dilate(colours * candidates[..., None], np.ones((19, 19), np.uint8))
     _, green, blue = (brightest_near / np.maximum(colours, 1)).transpose(2, 0, 1)
     edge = outline(candidates)
@@ -142,7 +142,7 @@ def _fit_shading(colours: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarra
 
 
 def _stripes(ratio: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The shading that whole rows or columns share, as a scanner's lanes and tiles leave it."""
+    """Estimate the shading of whole rows and columns, which a scanner's lanes and tiles cause."""
     shade = ratio.mean(axis=2)
     grey = candidates & (np.ptp(ratio, axis=2) < 0.03) & (shade > 0.85)
     stripes = np.ones_like(shade)

@@ -1,11 +1,11 @@
-"""Telling pen, dust, coverslip edges and the rims of bubbles from tissue, in a balanced picture."""
+"""Telling pen, dust, coverslip edges and bubble rims from tissue, in a white-balanced picture."""
 
 import cv2
 import numpy as np
 
 from fewslide.slides.glass import GLASS, Balanced
 from fewslide.slides.morphology import (
-    Pieces,
+    Components,
     closed,
     dilated,
     distance_to,
@@ -51,7 +51,7 @@ class Marks:
         if not inside.any():
             return inside
 
-        pieces = Pieces(smooth)
+        pieces = Components(smooth)
         edge = outline(smooth)
         perimeter, core = pieces.count(edge), pieces.count(inside)
         on_glass = pieces.count(edge & dilated(~dark, 4)) / np.maximum(perimeter, 1)
@@ -87,7 +87,7 @@ class Marks:
             return between
         return between & (distance_to(tissue) < distance_to(opened(~tissue & ~ink, 4)))
 
-    def is_dirt(self, pieces: Pieces) -> np.ndarray:
+    def is_dirt(self, pieces: Components) -> np.ndarray:
         """For each piece, whether it is a dark speck that has no stain's colour, or a grey thread."""
         is_small = pieces.area < max(DIRT_MM2 / self._pixel_mm2, DIRT_PX)
         is_thin = pieces.count(eroded(pieces.mask, 4)) < 0.1 * pieces.area
@@ -96,11 +96,11 @@ class Marks:
         return (_is_grey(density) & (is_dark | is_small)) | (_is_unlike_stain(density) & is_dark & is_small)
 
     def lines(self, dark: np.ndarray, joined: np.ndarray) -> np.ndarray:
-        """Long, narrow parts of `joined` that are grey, or of one depth all along.
+        """Return the long, narrow parts of `joined` that are grey or evenly dark.
 
         `joined` is `dark` with its gaps closed, so that the walls of fat cells are not narrow.
         """
-        pieces = Pieces(joined & ~dilated(opened(joined, max(LINE_UM / self._mpp, LINE_PX)), 1))
+        pieces = Components(joined & ~dilated(opened(joined, max(LINE_UM / self._mpp, LINE_PX)), 1))
         perimeter = pieces.count(outline(joined))
         is_long = _is_long(pieces.area, perimeter)
         if not is_long.any():

@@ -1,4 +1,4 @@
-"""The codes of a mask's pixels, and the arithmetic that finds and undoes smoothed edges between them.
+"""Counting the codes of a mask's pixels, and undoing smoothed edges between them.
 
 A pixel's code is its value if it is grey or of one band, CLEAR, or COLOUR + 0xRRGGBB.
 """
@@ -16,9 +16,9 @@ from fewslide.errors import InputError
 CLEAR, COLOUR = -1, 1 << 24
 MAX_CODES = 100_000
 MAX_CLASSES = 32
-"""A mask with more values than this that fill areas numbers objects, not classes."""
+"""The most classes in a mask. With more values that fill areas, it numbers objects."""
 FEW = 8
-"""More stray values than this are not small classes."""
+"""The most stray values that may be small classes, rather than smoothing."""
 REACH = 32
 """How far from an edge, in pixels, its smoothing is undone."""
 
@@ -138,7 +138,7 @@ def _rgb(codes: np.ndarray) -> np.ndarray:
 
 
 def _counts(codes: np.ndarray) -> dict[int, int]:
-    """Count by runs, of which a mask has far fewer than pixels."""
+    """Count the pixels of each code. It goes by runs, of which a mask has far fewer than pixels."""
     codes = codes.ravel()
     if not codes.size:
         return {}

@@ -1,4 +1,4 @@
-"""Operations on boolean images. Sizes are in pixels, and the cost does not grow with them."""
+"""Morphology on boolean images. Sizes are in pixels, and the cost does not grow with them."""
 
 import cv2
 import numpy as np
@@ -30,23 +30,23 @@ def opened(mask: np.ndarray, width: float) -> np.ndarray:
 
 
 def closed(mask: np.ndarray, width: float) -> np.ndarray:
-    """The mask with its gaps that are narrower than `width`."""
+    """The mask with its gaps filled where they are narrower than `width`."""
     pad = int(width / 2) + 2  # Without it, the gap between the mask and the image's edge would be closed too.
     return ~opened(~np.pad(mask, pad, mode="edge"), width)[pad:-pad, pad:-pad]
 
 
 def outline(mask: np.ndarray) -> np.ndarray:
-    """The pixels of the mask that have a side on the outside. Their number is about its perimeter."""
+    """The mask's boundary pixels. Their number is about its perimeter."""
     return mask & ~cv2.erode(mask.view(np.uint8), disc(2)).view(bool)
 
 
 def shrunk(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The share of each pixel of a smaller image that the mask covers."""
+    """Resize a mask to `size`, giving the fraction of each pixel that it covers."""
     return cv2.resize(mask.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA) / 255
 
 
-class Pieces:
-    """The connected pieces of a mask. Each measure is an array with a value for each piece."""
+class Components:
+    """The connected components of a mask. Each measure is an array with a value for each."""
 
     def __init__(self, mask: np.ndarray) -> None:
         self.mask = mask
@@ -86,7 +86,7 @@ class Pieces:
 
 def without_small(mask: np.ndarray, min_pixels: float) -> np.ndarray:
     """Drop small pieces, but none at the edge: the image may be a field cut from something larger."""
-    pieces = Pieces(mask)
+    pieces = Components(mask)
     return pieces.where((pieces.area >= min_pixels) | pieces.at_edge())
 
 

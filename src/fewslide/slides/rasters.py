@@ -22,16 +22,16 @@ class Raster(Protocol):
     """A value for each point of a slide: a class index, 0 for plain area, or UNLABELLED."""
 
     def read(self, scale: float, window: Window) -> np.ndarray:
-        """(height, width) uint8: the value at the centre of each pixel, of `scale` level-0 pixels."""
+        """Return (height, width) uint8: the value at the centre of each pixel of `scale` level-0 pixels."""
         ...
 
     def touches(self, bounds: Bounds) -> bool:
-        """False only where nothing inside the bounds is labelled."""
+        """Whether anything in the bounds may be labelled. It may err towards True."""
         ...
 
 
 def value_counts(values: np.ndarray) -> np.ndarray:
-    """(256,), for up to 4096 x 4096 values: OpenCV counts in floats, at several times NumPy's speed."""
+    """Return the (256,) histogram of up to 4096 x 4096 values. OpenCV is fast, but counts in floats."""
     return cv2.calcHist([values], [0], None, [256], [0, 256]).ravel().astype(np.int64)
 
 
@@ -69,7 +69,7 @@ class MaskFile:
 
     @classmethod
     def over(cls, path: Path, *areas: Window) -> "MaskFile":
-        """A mask of any resolution that must show one of the level-0 `areas` and nothing else."""
+        """Place a mask of any resolution over the level-0 area that has its aspect ratio, or refuse it."""
         width, height = open_mask_file(path).levels[0].size
         area = min(areas, key=lambda area: abs(width * area.height / area.width - height))
         if abs(width * area.height / area.width - height) > 1 + area.height / area.width:
@@ -133,7 +133,7 @@ class MaskFile:
 
 @dataclass(frozen=True)
 class Filled:
-    """A rectangle of plain area."""
+    """A raster that is 0 inside a rectangle, and unlabelled outside."""
 
     place: Bounds
 

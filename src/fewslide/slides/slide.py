@@ -26,7 +26,7 @@ from fewslide.slides.readers import decoding, open_slide_file
 MAX_ASPECT = 1.1
 """The longer side of a pixel may be this many times the shorter."""
 SNAP = 0.02
-"""A view may miss the mpp asked for by this share, where that lets it use whole pixels of a level."""
+"""The relative error in mpp that is accepted so that a view can use whole pixels of a level."""
 BLOCK = 512
 CACHE_BYTES = 1 << 30
 _MAX_SOURCE_SIDE = 4096
@@ -74,7 +74,7 @@ class Slide:
 
     @property
     def is_flat(self) -> bool:
-        """A plain picture, as opposed to a scanner's slide or a pyramid."""
+        """Whether the file is a plain image, not a scanner's slide or a pyramid."""
         return len(self.reader.levels) == 1 and isinstance(self.reader, PictureReader)
 
     def at(self, mpp: float) -> "View":
@@ -116,21 +116,24 @@ class View:
         return Window(0, 0, *self.size)
 
     def read(self, window: Window) -> np.ndarray:
-        """(height, width, 3) uint8, white outside the slide. Memory is bounded whatever the level."""
-        inside = window.intersection(self.whole)
+        """Return (height, width, 3) uint8, white outside the slide. Large windows are read in parts."""
         side = max(int(_MAX_SOURCE_SIDE / self.step), 1)
-        if inside == window and max(window.width, window.height) <= side:
+        if window.intersection(self.whole) == window and max(window.width, window.height) <= side:
             return self._resample(window)
+        return self._read_in_parts(window, side, self._resample)
+
+    def _read_in_parts(self, window: Window, side: int, read: Callable[[Window], np.ndarray]) -> np.ndarray:
+        inside = window.intersection(self.whole)
 
         def part(column: int, row: int) -> np.ndarray:
             place = Window(inside.x + column * side, inside.y + row * side, side, side)
-            return self._resample(place.intersection(inside))
+            return read(place.intersection(inside))
 
         shifted = window._replace(x=window.x - inside.x, y=window.y - inside.y)
         return assemble(shifted, (inside.width, inside.height), (side, side), part, (3,))
 
     def read_cached(self, window: Window) -> np.ndarray:
-        """`read` through a bounded cache, for training, which returns to the same places."""
+        """Read through a bounded cache. Training reads the same places many times."""
         return assemble(window, self.size, (BLOCK, BLOCK), lambda *place: _block(self, *place), (3,))
 
     def _resample(self, window: Window) -> np.ndarray:
@@ -150,7 +153,7 @@ class View:
         return np.asarray(Image.fromarray(pixels).resize(size, kernel, box))
 
     def _source(self) -> tuple[Callable[[Window], np.ndarray], float]:
-        """The cheapest reading of the level that is fine enough, and its pixels for each of the view's."""
+        """Return the fastest way to read the level, and how many of its pixels span one of the view."""
         reader, step = self.slide.reader, self.step
         if tiles := reader.jpeg_tiles(self.level):
             if isinstance(step, int):

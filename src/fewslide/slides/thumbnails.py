@@ -1,4 +1,4 @@
-"""A quick look at a whole slide."""
+"""Thumbnails of whole slides."""
 
 import math
 from typing import NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image
 
 from fewslide.errors import InputError
-from fewslide.slides.damage import DamagedSlideError, blaming_the_file
+from fewslide.slides.damage import DamagedSlideError, require_file_at_fault
 from fewslide.slides.grid import Window, assemble
 from fewslide.slides.readers import decoding
 from fewslide.slides.slide import Slide
 
 QUICK_PIXELS = 32_000_000
-"""A slide with no level under this size takes seconds to look at."""
+"""A thumbnail takes seconds if the slide's smallest level is larger than this."""
 
 
 class Thumbnail(NamedTuple):
@@ -26,7 +26,7 @@ class Thumbnail(NamedTuple):
 
 
 def thumbnail(slide: Slide, side: int) -> Thumbnail:
-    """The slide at `side` pixels or fewer, by plain averages of a coarse level. Quicker than a view."""
+    """Return the slide at `side` pixels or fewer, by averaging a coarse level. Faster than a view."""
     reader = slide.reader
     level = slide.overview(slide.mpp, max(side // 2, 1)).level
     (width, height), downsample = reader.levels[level].size, reader.levels[level].downsample
@@ -43,7 +43,7 @@ def thumbnail(slide: Slide, side: int) -> Thumbnail:
         with decoding(slide.path):
             picture = assemble(Window(0, 0, *size), size, (block, block), reduced, (3,))
     except InputError as error:
-        raise DamagedSlideError(str(blaming_the_file(error)), slide) from error
+        raise DamagedSlideError(str(require_file_at_fault(error)), slide) from error
     return Thumbnail(picture, downsample * factor)
 
 

@@ -1,4 +1,4 @@
-"""Where the tissue is, for any stain, pale tissue and fat included. docs/tissue.md gives the rules."""
+"""Tissue detection for any stain, pale tissue and fat included. docs/tissue.md gives the rules."""
 
 import threading
 
@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from fewslide.slides.glass import GLASS, Balanced, balance
 from fewslide.slides.marks import Marks
-from fewslide.slides.morphology import Pieces, closed, dilated, local_range, opened, without_small
+from fewslide.slides.morphology import Components, closed, dilated, local_range, opened, without_small
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
 
@@ -20,7 +20,7 @@ GAP_UM = 120
 HOLE_MM2 = 0.1
 SPECK_MM2 = 0.005
 DUST_MM2 = 0.0002
-"""Removed before gaps are closed, which would join dust into islands."""
+"""Smaller specks are removed before gaps are closed, which would join them into islands."""
 CLEFT_UM = 20
 """Narrower spaces lie between cells and fibres, and are part of the tissue."""
 LONGEST_CELL_UM = 170
@@ -56,7 +56,7 @@ def _darker_than_glass(balanced: Balanced, mpp: float) -> np.ndarray:
 
 
 def _flare(balanced: Balanced, mpp: float) -> np.ndarray:
-    """Smooth spaces that only the stain round them tints."""
+    """Return the clear spaces that are tinted only by stray light from the stain round them."""
     green = cv2.blur(cv2.extractChannel(balanced.picture, 1), (3, 3))
     depth = GLASS - np.minimum(green, GLASS)
     tint = cv2.convertScaleAbs(cv2.blur(depth, (max(round(FLARE_UM / mpp), 1),) * 2), alpha=FLARE)
@@ -65,13 +65,13 @@ def _flare(balanced: Balanced, mpp: float) -> np.ndarray:
 
 
 def _halo(balanced: Balanced, tissue: np.ndarray) -> np.ndarray:
-    """The pixels at the tissue's edge into which blur and compression have only spread its colour."""
+    """Return the glass at the tissue's edge that blur and compression have tinted."""
     depth = GLASS - np.minimum(cv2.cvtColor(balanced.picture, cv2.COLOR_RGB2GRAY), GLASS)
     return dilated(~tissue, 2) & (depth < cv2.dilate(depth, np.ones((5, 5), np.uint8)) // 5)
 
 
 def _outline(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
-    """The pieces of tissue with their gaps and small holes closed, and their pixels that are not clear."""
+    """Return the tissue with its gaps and small holes closed, and the stained pixels within it."""
     pixel_mm2 = (mpp / 1000) ** 2
     balanced = balance(picture)
     marks, dark = Marks(balanced, mpp), _darker_than_glass(balanced, mpp)
@@ -80,7 +80,7 @@ def _outline(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     is_close_up = dark.size * pixel_mm2 < HOLE_MM2  # Its specks are single cells, as in a smear.
     solid = dark
     if not is_close_up:
-        pieces = Pieces(dark)
+        pieces = Components(dark)
         solid = pieces.where((pieces.area * pixel_mm2 >= DUST_MM2) & ~marks.is_dirt(pieces))
     tissue = closed(solid, GAP_UM / mpp)
     tissue &= ~marks.lines(solid, tissue)
@@ -98,9 +98,9 @@ def _bare_glass(dark: np.ndarray, mpp: float) -> np.ndarray:
     """Clear spaces that are longer than any fat cell, and do not lie among thin walls."""
     pixel_mm2 = (mpp / 1000) ** 2
     dark = without_small(dark, DUST_MM2 / pixel_mm2)
-    spaces = Pieces(opened(~dark, CLEFT_UM / mpp - 1))
+    spaces = Components(opened(~dark, CLEFT_UM / mpp - 1))
     bare = spaces.where(spaces.length() * mpp > LONGEST_CELL_UM)
-    thin = Pieces(dark & ~dilated(opened(dark, WALL_UM / mpp), WALL_UM / mpp / 2))
+    thin = Components(dark & ~dilated(opened(dark, WALL_UM / mpp), WALL_UM / mpp / 2))
     walls = thin.where(thin.length() * mpp > SHORTEST_WALL_UM)  # Loose cells and frayed edges are shorter.
     fat = opened(closed(walls, GAP_UM / mpp), GAP_UM / mpp / 2)
     fat = ~without_small(~fat, HOLE_MM2 / pixel_mm2)  # Where walls have burst.

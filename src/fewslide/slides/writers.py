@@ -9,12 +9,18 @@ import tifffile
 
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import View
 from fewslide.threads import prefetch
 
 PREDICTION_MARK = "fewslide prediction"
-"""Stands in every mask and shape that we write, so that none is taken for an annotation."""
+"""The tag in every mask and shape that we write, so that none is taken for an annotation."""
 _TILE = 512
+
+
+def is_predicted_mask(path: Path) -> bool:
+    """Return whether fewslide wrote a mask."""
+    return PREDICTION_MARK in open_mask_file(path).description
 
 
 def write_mask(path: Path, raster: Raster, view: View, pyramid: bool = True, workers: int = 0) -> None:

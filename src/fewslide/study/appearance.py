@@ -15,7 +15,7 @@ from fewslide.slides.formats.tiff import TIFF_SUFFIXES
 from fewslide.slides.grid import Window
 from fewslide.slides.readers import decoding, open_mask_file, open_slide_file
 from fewslide.slides.thumbnails import is_quick, thumbnail
-from fewslide.study.table import opened_anyhow
+from fewslide.study.table import try_open
 
 FEW_VALUES = 32
 _SAMPLE_SIDE, _PATCH = 1024, 64
@@ -73,7 +73,7 @@ def _is_mask(pixels: np.ndarray) -> bool:
 
 def is_picture_of(picture: Path, scan: Path) -> bool:
     """Whether `picture` is a smaller or re-saved copy of the slide `scan`."""
-    small, large = opened_anyhow(picture), opened_anyhow(scan)
+    small, large = try_open(picture), try_open(scan)
     if not small or not large or small.size[0] > large.size[0]:
         return False
     if not math.isclose(

@@ -1,4 +1,4 @@
-"""Settings and places as they are typed in a command."""
+"""Parsing settings and points that are typed on the command line."""
 
 import json
 import tomllib
@@ -8,13 +8,13 @@ from fewslide.errors import InputError
 
 
 def assignment(text: str) -> tuple[str, Any]:
-    """KEY=VALUE. The value is read as TOML where it can be, and else is text."""
+    """Parse KEY=VALUE. The value is read as TOML where it can be, and else as text."""
     key, value = _split(text, "KEY=VALUE, as in swarm.k=7")
     return key, _typed(value)
 
 
 def variation(text: str) -> tuple[str, list[Any]]:
-    """KEY=V1,V2. A value that holds a comma needs TOML's quotes or brackets, and then so do the others."""
+    """Parse KEY=V1,V2. If a value holds a comma, all values need TOML's quotes or brackets."""
     key, values = _split(text, "KEY=V1,V2, as in swarm.k=3,5,7")
     listed = _typed(f"[{values}]")
     return key, listed if isinstance(listed, list) else [_typed(value.strip()) for value in values.split(",")]

@@ -1,4 +1,4 @@
-"""When two spellings name the same patient, site or scanner."""
+"""Matching different spellings of one patient, site or scanner."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ def visible_text(text: str) -> str:
 
 
 def barcode_in(text: str) -> str | None:
-    """Return the TCGA patient that a name, or the last part of a path that has a barcode, names alone."""
+    """Return the TCGA patient in the last part of a path that has a barcode. None if it has several."""
     for part in reversed(re.split(r"[/\\]", text)):
         if found := {f"TCGA-{site}-{patient}".upper() for site, patient in TCGA.findall(part)}:
             return found.pop() if len(found) == 1 else None
@@ -28,7 +28,7 @@ def barcode_in(text: str) -> str | None:
 
 
 def case_key(text: str) -> str:
-    """Return what all spellings of one patient, site or scanner have in common.
+    """Return a key that is equal for all spellings of one patient, site or scanner.
 
     Capitals, spaces and punctuation do not count, except that a break between two numbers does:
     `P 01` is `p-01`, but `1-11` is not `11-1`. `1.0` is `1`, and a TCGA sample is its patient.

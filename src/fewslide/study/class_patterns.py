@@ -21,8 +21,8 @@ _NO_CLASS = re.compile(
 )
 
 
-class _Reading(NamedTuple):
-    """A mask's path, read as that of one class of a slide."""
+class _ClassMask(NamedTuple):
+    """A mask's path, parsed into its slide, its class and a path with `{class}`."""
 
     slide: Path
     label: str
@@ -33,11 +33,11 @@ class _Reading(NamedTuple):
 def class_patterns(
     index: SlideIndex, masks: Sequence[Path], folder: Path
 ) -> tuple[dict[Path, list[Path]], dict[Path, Path]]:
-    """Return each slide's masks whose paths say more than its name, and what stands for each of those masks.
+    """Find the masks with a class in their path. Return each slide's patterns, and each mask's pattern.
 
-    For a black and white one, that is a path with `{class}`. Any other stands for itself.
+    The pattern of a binary mask is its path with `{class}`. That of any other is the path itself.
     """
-    readings = {mask: reading for mask in masks if (reading := _reading(index, mask, folder))}
+    readings = {mask: reading for mask in masks if (reading := _parse_path(index, mask, folder))}
     slides_of = defaultdict(set)
     for reading in readings.values():
         slides_of[reading.label].add(reading.slide)
@@ -59,25 +59,25 @@ def class_patterns(
     return candidates, taken
 
 
-def _reading(index: SlideIndex, mask: Path, folder: Path) -> _Reading | None:
+def _parse_path(index: SlideIndex, mask: Path, folder: Path) -> _ClassMask | None:
     if slide := index.owner(mask):
         return next(_by_folder(index, slide, mask, folder), None)
     return next(_by_name(index, mask), None)
 
 
-def _by_folder(index: SlideIndex, slide: Path, mask: Path, folder: Path) -> Iterator[_Reading]:
-    """As in masks/Tumor/a.png or tumor_masks/a.png. A folder that also sorts the slides is no class."""
+def _by_folder(index: SlideIndex, slide: Path, mask: Path, folder: Path) -> Iterator[_ClassMask]:
+    """Find the class in a folder, as in masks/Tumor/a.png. A folder that also holds slides is no class."""
     parts = mask.relative_to(folder).parts
     for depth in reversed(range(len(parts) - 1)):
         before, label, after = split_mask_words(parts[depth])
         name = bare_name(parts[depth])
         if name and name not in index.folder_names and not _NO_CLASS.fullmatch(name):
             pattern = folder.joinpath(*parts[:depth], before + CLASS_PLACEHOLDER + after, *parts[depth + 1 :])
-            yield _Reading(slide, label, pattern, by_folder=True)
+            yield _ClassMask(slide, label, pattern, by_folder=True)
 
 
-def _by_name(index: SlideIndex, mask: Path) -> Iterator[_Reading]:
-    """As in a_Tumor.png, Tumor_a.png or a/Tumor.png, with the longest name of a slide first."""
+def _by_name(index: SlideIndex, mask: Path) -> Iterator[_ClassMask]:
+    """Find the class in the name, as in a_Tumor.png or a/Tumor.png. The longest slide name comes first."""
     stem = without_suffixes(mask.name)
     gaps = list(SEPARATORS.finditer(stem))
     splits = [(stem[: gap.start()], gap.end(), len(stem)) for gap in reversed(gaps)]
@@ -87,7 +87,7 @@ def _by_name(index: SlideIndex, mask: Path) -> Iterator[_Reading]:
         before, label, after = split_mask_words(stem[start:end])
         if slide and label:
             pattern = stem[:start] + before + CLASS_PLACEHOLDER + after + mask.name[end:]
-            yield _Reading(slide, label, mask.with_name(pattern))
+            yield _ClassMask(slide, label, mask.with_name(pattern))
 
 
 def _is_binary(mask: Path) -> bool:

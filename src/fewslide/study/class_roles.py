@@ -1,4 +1,4 @@
-"""What the names of a study's classes say about them: which is the tumour, the stroma, or glass."""
+"""Telling from class names which is the tumour, the stroma, or glass."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def catch_all_classes(classes: Sequence[str], fill_class: str | None) -> list[in
 
 
 def default_expert_classes(classes: Sequence[str], fill_class: str | None) -> list[int]:
-    """The tumour first. Then the other classes named after it or, if there are none, all other tissue."""
+    """Return the tumour classes, then the others named "tumour ..." or, without those, all tissue."""
     names, catch_all = list(map(normalise_name, classes)), catch_all_classes(classes, fill_class)
     named = sorted(
         (i for i, name in enumerate(names) if name.startswith("tumo")), key=lambda i: len(names[i])

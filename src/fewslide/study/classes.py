@@ -1,4 +1,4 @@
-"""Classes by name, whatever their case or spacing."""
+"""Looking up and comparing class names, ignoring case and spacing."""
 
 from collections.abc import Sequence
 from typing import Protocol

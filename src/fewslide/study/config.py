@@ -12,7 +12,7 @@ TABLE = "slides.csv"
 
 
 def all_overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
-    """A command's overrides of any settings, and of those that it has options for."""
+    """Merge a command's `settings` with its named options that are not None."""
     return {**(settings or {}), **{key: value for key, value in named.items() if value is not None}}
 
 
@@ -44,7 +44,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys."""
+    """Flatten nested tables into dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}

@@ -1,4 +1,4 @@
-"""The task, the classes and the working resolution that a folder's annotations suggest."""
+"""Guessing the task, the classes and the working resolution from a folder's annotations."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ POINT_SIZE_UM = 10.0
 LARGEST_OBJECT_UM = 500
 """Rectangles that are usually wider than this mark areas of tissue, not objects."""
 ROUNDNESS = 0.7
-"""Of a circle of the same perimeter. Glomeruli and nuclei reach it, but outlines of tissue seldom do."""
+"""The least area of a round object, relative to a circle of its perimeter. Tissue outlines have less."""
 MANY = 20
 _NUMBERED = [f"class {index}" for index in range(250)]
 _ROLES = Conventions()
@@ -34,8 +34,8 @@ class Guess(NamedTuple):
     reason: str
 
 
-class Contents:
-    """A tally of what the annotation files in a folder hold."""
+class AnnotationSummary:
+    """Counts what the annotation files in a folder hold, and guesses a study's settings from that."""
 
     def __init__(self, folder: Path) -> None:
         self._spellings: dict[str, str] = {}

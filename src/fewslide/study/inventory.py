@@ -1,4 +1,4 @@
-"""From a lab's folder, as it is, to the rows of a slide table."""
+"""Building the rows of a slide table from a folder."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from fewslide.slides.finding import why_unreadable
 from fewslide.slides.formats import SLIDE_SUFFIXES
 from fewslide.slides.slide import Slide
 from fewslide.study.class_patterns import class_patterns
-from fewslide.study.guessing import Contents
+from fewslide.study.guessing import AnnotationSummary
 from fewslide.study.layout import fill_from_paths
 from fewslide.study.pairing import SlideIndex, pair, shape_files
 from fewslide.study.project import EXPORTS, Entry, read_project
@@ -35,8 +35,8 @@ class Inventory:
         self._folder, self._slide_mpp = folder, slide_mpp
         self.notes: list[str] = []
         self.faults: list[str] = []
-        """Of annotation files that are in the rows, and must be mended."""
-        self.contents = Contents(folder)
+        """The errors in annotation files that the rows name, which the user must mend."""
+        self.contents = AnnotationSummary(folder)
         self.slide_mpps: list[float] = []
         found = SortedFolder(folder)
         self.unused = found.unused
@@ -50,7 +50,7 @@ class Inventory:
         for entry in track(entries, "Opening slides", quiet=True):
             self._add(entry)
         for files in self._candidates.values():
-            self._pass_over(files, "not used: named after a slide that is left out")
+            self._mark_unused(files, "not used: named after a slide that is left out")
         self.unused.discard(self._used)  # A file that serves many images may have lost to another for some.
         self.rows = [row for _, row in self._listed.values()]
         if not self.rows:
@@ -62,7 +62,7 @@ class Inventory:
         if not project:
             return [Entry(path) for path in found.slides if path not in self.unused.reasons]
         entries = read_project(project, found.slides, self.notes)
-        self._pass_over(
+        self._mark_unused(
             [path for path in found.slides if not why_unreadable(path)], "not used: not in the project"
         )
         entries = [replace(entry, path=Path(os.path.normpath(entry.path))) for entry in entries]
@@ -79,20 +79,20 @@ class Inventory:
             self.notes.append(f"The masks' folders or names were taken for classes: {self._name(example)}.")
         shapes = shape_files(files, masks, index, self.unused)
         candidates, unpaired = pair(index, [*shapes, *(mask for mask in masks if mask not in taken)])
-        self._pass_over(unpaired, "not used: the name fits no slide, or several")
+        self._mark_unused(unpaired, "not used: the name fits no slide, or several")
         for slide, more in patterns.items():
             candidates[slide] += more
         for entry in reversed(entries):
             candidates[entry.path][:0] = [entry.export] if entry.export else []
         return candidates
 
-    def _pass_over(self, files: Sequence[Path], reason: str) -> None:
+    def _mark_unused(self, files: Sequence[Path], reason: str) -> None:
         for file in files:
             for each in self._class_masks.get(file, [file]):
                 self.unused.add(each, reason)
 
     def _name(self, path: Path) -> str:
-        """Return a path as the table gives it. One on another branch of the file system stays whole."""
+        """Return a path for the table: relative if it is in or beside the folder, and else absolute."""
         near = path.is_relative_to(self._folder.parent)
         name = Path(os.path.relpath(path, self._folder) if near else path).as_posix()
         return f"./{name}" if name[0] in "=+-@~ " else name  # Neither a formula nor a home folder.
@@ -120,7 +120,7 @@ class Inventory:
             self.slide_mpps.append(mpp or math.nan)
         for file in self._candidates.pop(entry.path, []):
             if row["annotations"]:
-                self._pass_over([file], "not used: the table gives the slide another annotation file")
+                self._mark_unused([file], "not used: the table gives the slide another annotation file")
             elif self._is_annotation(file, replace(slide, mpp=mpp or slide.mpp)):
                 row["annotations"] = self._name(file)
                 self._used.add(file)

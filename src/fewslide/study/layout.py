@@ -1,4 +1,4 @@
-"""The cases, sites and splits that the paths of slides suggest."""
+"""Guessing cases, sites and splits from the paths of slides."""
 
 import re
 from collections import Counter
@@ -44,7 +44,7 @@ def _role(folder: str) -> str:
 
 
 def _sites(folders: Sequence[Sequence[str]]) -> list[str]:
-    """Return the first folder in which the slides' paths differ, unless there is about one for each slide."""
+    """Return each slide's site: the first folder in which the paths differ, if it takes few values."""
     names = [[part for part in parts if not _NO_SITE.fullmatch(_role(part))] for parts in folders]
     for depth in range(max(map(len, names))):
         sites = [parts[depth] if depth < len(parts) else "" for parts in names]

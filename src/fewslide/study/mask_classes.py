@@ -1,4 +1,4 @@
-"""The classes and aliases that give a folder's masks their meaning."""
+"""Guessing classes and aliases from a folder's masks."""
 
 import re
 from collections import Counter
@@ -14,17 +14,16 @@ from fewslide.errors import InputError
 from fewslide.files import read_json, read_text
 from fewslide.slides.mask_codes import COLOUR, MAX_CLASSES
 from fewslide.slides.rasters import UNLABELLED
-from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import Slide
-from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.slides.writers import is_predicted_mask
 
 NAME_LISTS = ("dataset.json", "labelmap.txt", "class_names.txt", "classes.txt")
-"""Those of nnU-Net, CVAT, LabelMe and people."""
+"""The files in which nnU-Net, CVAT, LabelMe and people list their classes."""
 _ROLES = Conventions()
 
 
 class MaskClasses:
-    """Collects the values of masks, and the names that lists near them give those."""
+    """Collects the values in masks, and their names from nearby lists of classes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -35,7 +34,7 @@ class MaskClasses:
         self._colours: set[str] = set()
 
     def add(self, mask: Path, slide: Slide) -> None:
-        if PREDICTION_MARK in open_mask_file(mask).description:
+        if is_predicted_mask(mask):
             raise OwnPredictionError(UNCORRECTED)
         values = contents_of(mask).values
         if max(values, default=0) >= COLOUR and len(values) <= MAX_CLASSES:
@@ -116,9 +115,8 @@ def _listed_names(path: Path) -> dict[str, str]:
         names = {}
         for position, line in enumerate(lines):
             if coloured := re.fullmatch(r"(.+?):(\d+),(\d+),(\d+)(:.*)?", line):
-                names["#" + bytes(map(int, coloured.group(2, 3, 4))).hex()] = names[str(position)] = coloured[
-                    1
-                ]
+                name, *rgb = coloured.group(1, 2, 3, 4)
+                names["#" + bytes(map(int, rgb)).hex()] = names[str(position)] = name
             elif numbered := re.fullmatch(r"(\d+)(?:\s*[:,=]\s*|\s+)(\D.*)", line):
                 names[str(int(numbered[1]))] = numbered[2]
             else:

@@ -1,4 +1,4 @@
-"""What the names of files and folders say: whose they are, and whether they hold masks."""
+"""Parsing file and folder names: suffixes, and words such as "mask" or "images"."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ _MASK_AFFIXES, _AFFIXES = _affixes(_MASK_WORDS), _affixes(f"{_MASK_WORDS}|{_IMAG
 
 
 def folded(text: str) -> str:
-    """Return a name as a file system that ignores case and Unicode form sees it."""
+    """Return a name in lower case and Unicode's NFC, for comparing file names."""
     return unicodedata.normalize("NFC", text).casefold()
 
 

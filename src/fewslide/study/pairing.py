@@ -1,4 +1,4 @@
-"""Which annotation files may belong to which slide, by their names and folders."""
+"""Pairing annotation files with slides, by their names and folders."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ _OF_OBJECTS = re.compile(r"segmentationobject|(?<![a-z])inst(ances?)?(?![a-z])")
 
 
 class SlideIndex:
-    """Finds the one slide that a name means, without going through all slides."""
+    """Looks up a slide by its name and folder."""
 
     def __init__(self, slides: Sequence[Path]) -> None:
         self._folders = {slide: _folders(slide.parent) for slide in slides}
@@ -125,7 +125,7 @@ def _listed_slide(index: SlideIndex, file: Path, listed: PureWindowsPath) -> Pat
 
 
 def _rank(file: Path) -> tuple[bool, int]:
-    """Shapes come before masks, and masks of classes before masks that number objects."""
+    """Return a sort key: shapes first, then masks of classes, then masks that number objects."""
     of_objects = bool(_OF_OBJECTS.search(folded(f"{file.parent.name}/{file.name}")))
     return of_objects and file.suffix.lower() in MASK_SUFFIXES, ANNOTATION_SUFFIXES.index(file.suffix.lower())
 

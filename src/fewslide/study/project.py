@@ -1,4 +1,4 @@
-"""The slide list of a QuPath project."""
+"""Reading the list of slides from a QuPath project."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,13 +30,13 @@ class Entry:
 
 
 def read_project(path: Path, nearby: Sequence[Path], notes: list[str]) -> list[Entry]:
-    """A slide that has moved is looked for as seen from the project, and then among the `nearby` ones."""
+    """Return a project's slides. A moved one is sought relative to the project, then among `nearby`."""
     entries = []
     with located(path):
         document = read_json(path)
         try:
             made_in = _path_of(document.get("uri", "")).parent
-            images = _as_in_their_files(document.get("images", []), notes)
+            images = _readable_images(document.get("images", []), notes)
             namesakes = _by_tail(stated for stated, _ in images), _by_tail(nearby)
             for stated, image in images:
                 name = image.get("imageName")
@@ -52,8 +52,8 @@ def read_project(path: Path, nearby: Sequence[Path], notes: list[str]) -> list[E
     return entries
 
 
-def _as_in_their_files(images: Sequence[Any], notes: list[str]) -> list[tuple[PurePosixPath, Any]]:
-    """Return the images that show a file as fewslide reads it, each after the path that the project gives.
+def _readable_images(images: Sequence[Any], notes: list[str]) -> list[tuple[PurePosixPath, Any]]:
+    """Return the stated path and the entry of each image that QuPath shows as fewslide reads it.
 
     Of a file's series of one size, fewslide reads the first. Other sizes are checked when the file is opened.
     """
@@ -97,7 +97,7 @@ def _path_of(uri: str) -> PurePosixPath:
 
 
 def _in_place(stated: PurePosixPath, made_in: PurePosixPath, folder: Path) -> Path | None:
-    """Find the file at the same place as seen from the project, or else where the project says."""
+    """Find the file at the same path relative to the project, or else at its stated path."""
     shared = next((parent for parent in (made_in, *made_in.parents) if stated.is_relative_to(parent)), None)
     places = [str(stated)]
     if shared:

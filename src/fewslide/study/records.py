@@ -53,7 +53,7 @@ def read_records(path: Path, notes: list[str]) -> list[Record]:
             if column in COLUMNS and visible_text(cell).casefold() not in _NOTHING
         }
         if suffix not in WORKBOOK_SUFFIXES:
-            if any(_swallows_rows(cell, len(header)) for cell in line):
+            if any(_spans_rows(cell, len(header)) for cell in line):
                 raise InputError(
                     f"row {number} opens a quote that takes in the rows after it. Close or remove it."
                 )
@@ -108,7 +108,7 @@ def _find_header(lines: Lines) -> tuple[int, int]:
     return found
 
 
-def _swallows_rows(cell: str, columns: int) -> bool:
+def _spans_rows(cell: str, columns: int) -> bool:
     return any(len(re.split(r"[,;\t|]", line)) >= max(columns, 3) for line in cell.splitlines()[1:])
 
 

@@ -19,8 +19,7 @@ from fewslide.slides.finding import (
 from fewslide.slides.formats import SLIDE_SUFFIXES
 from fewslide.slides.formats.flat import FLAT_SUFFIXES
 from fewslide.slides.formats.tiff import TIFF_SUFFIXES
-from fewslide.slides.readers import open_mask_file
-from fewslide.slides.writers import PREDICTION_MARK
+from fewslide.slides.writers import is_predicted_mask
 from fewslide.study.appearance import has_one_band, is_picture_of, looks_like_mask
 from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, folded, stem_of, suggests_mask
 from fewslide.study.unused import Unused
@@ -67,7 +66,7 @@ class SortedFolder:
         files = list_files(folder, skipped)
         for path, reason in skipped.items():
             self.unused.add(path, f"left out: {reason}")
-        self._set_aside_products(files)
+        self._exclude_outputs(files)
         pictures = [path for path in slides_among(files) if path not in self.unused.reasons]
         unread = [path for path in files if path.suffix.lower() in UNREAD_SLIDES]
         masks = self._masks(pictures, unread)
@@ -83,10 +82,10 @@ class SortedFolder:
         )
         self.masks = sorted(path for path in masks if path not in self.unused.reasons)
         others = (path for path in files if path.suffix.lower() not in (*SLIDE_SUFFIXES, *UNREAD_SLIDES))
-        self.others = [path for path in others if not self._set_aside_doubtful(path)]
+        self.others = [path for path in others if not self._exclude_unreadable(path)]
 
-    def _set_aside_products(self, files: list[Path]) -> None:
-        """Set aside the pictures that fewslide, GrandQC and QuPath write."""
+    def _exclude_outputs(self, files: list[Path]) -> None:
+        """Mark as unused the pictures that fewslide, GrandQC and QuPath write."""
         grandqc = {path.name + GRANDQC_ENDING for path in files if path.suffix.lower() in SLIDE_SUFFIXES}
         for path in files:
             if path.name in grandqc:
@@ -94,7 +93,7 @@ class SortedFolder:
                     path,
                     "taken for GrandQC's mask of artefacts. Name a mask of classes as a_mask.png for a.svs",
                 )
-            elif path.name.endswith((OVERLAY, GALLERY, SHEET)) or _is_predicted_mask(path):
+            elif path.name.endswith((OVERLAY, GALLERY, SHEET)) or _is_output_mask(path):
                 self.unused.add(path, "not used: written by fewslide")
             elif path.name == "thumbnail.jpg" and path.parent.name.isdigit():
                 self.unused.add(path, "not used: a QuPath project's thumbnail")
@@ -153,8 +152,8 @@ class SortedFolder:
     def _is_in_preview_folder(self, path: Path) -> bool:
         return any(_PREVIEW_FOLDER.search(folded(part)) for part in path.relative_to(self._folder).parts[:-1])
 
-    def _set_aside_doubtful(self, path: Path) -> bool:
-        """Set aside a file that may hold or lead to slides, and return whether it was one."""
+    def _exclude_unreadable(self, path: Path) -> bool:
+        """Mark as unused a file that may hold or lead to slides, and return whether it was one."""
         suffix = path.suffix.lower()
         if suffix in ANNOTATION_SUFFIXES:
             return path in self.unused.reasons
@@ -167,8 +166,8 @@ class SortedFolder:
         return path in self.unused.reasons
 
 
-def _is_predicted_mask(path: Path) -> bool:
+def _is_output_mask(path: Path) -> bool:
     """Whether a file is a mask that `predict` wrote. A user's own may be named alike."""
     with suppress(InputError):
-        return path.name.endswith(MASK) and PREDICTION_MARK in open_mask_file(path).description
+        return path.name.endswith(MASK) and is_predicted_mask(path)
     return False

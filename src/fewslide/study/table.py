@@ -40,7 +40,7 @@ class Row:
 
     @property
     def is_spare(self) -> bool:
-        """Whether a model can be trained without it. Annotated training slides are too few to lose one."""
+        """Whether training can go on without this slide: it is a test slide, or unannotated."""
         return self.split == "test" or not self.annotations
 
 
@@ -162,7 +162,7 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
         slide = WatchedSlide.open(path, mpp)
     except InputError as error:
         spare = split == "test" or "annotations" not in cells
-        problems.add(place, error, damage=spare and opened_anyhow(path) is None)
+        problems.add(place, error, damage=spare and try_open(path) is None)
         return None
     if len(problems.found) > before:
         return None
@@ -181,8 +181,8 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
     )
 
 
-def opened_anyhow(path: Path) -> Slide | None:
-    """Return the slide at a resolution of 1, whatever it states, or None if the file cannot be opened."""
+def try_open(path: Path) -> Slide | None:
+    """Open a slide at 1 µm/px, whatever it states, or return None if it cannot be opened."""
     try:
         return Slide.open(path, 1.0)
     except InputError:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 MOST_NAMED = 40
-"""More files than this are too many to name in a terminal."""
+"""The most unused files that are named in the terminal."""
 
 
 class Unused:
-    """A reason follows "is" or "are", as in "left out: a dead link"."""
+    """The unused files and their reasons. A reason follows "is", as in "left out: a dead link"."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,7 +27,7 @@ class Unused:
         return [{"file": self._name(path), "reason": self.reasons[path]} for path in sorted(self.reasons)]
 
     def notes(self, table: str | None = None) -> list[str]:
-        """Return a note for each reason. They name every file, unless a `table` of the `rows` does that."""
+        """Return a note for each reason. With the name of a `table` that lists all files, they are short."""
         groups = defaultdict(list)
         for row in self.rows():
             groups[row["reason"]].append(row["file"])

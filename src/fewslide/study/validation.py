@@ -1,4 +1,4 @@
-"""Which annotated cases are held out to validate."""
+"""Choosing the annotated cases to hold out for validation."""
 
 from collections.abc import Collection, Mapping
 

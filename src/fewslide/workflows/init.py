@@ -101,7 +101,7 @@ def _notes_on_workbooks(root: Path) -> list[str]:
 
 
 def _folder_and_project(given: Path) -> tuple[Path, Path | None]:
-    """Return the folder, and the QuPath project at its top. One deeper down may lack some of the slides."""
+    """Return the folder, and the QuPath project at its top. A deeper project may lack some slides."""
     if given.is_file() and given.suffix.lower() == ".qpproj":
         return given.parent, given
     if not given.is_dir():

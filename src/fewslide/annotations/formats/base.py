@@ -25,7 +25,7 @@ class ImageIndex:
                 self._entries[key].append(entry)
 
     def entry_of(self, slide: Slide) -> Any:
-        """The entry with the slide's file name or else its stem. Namesakes are told apart by folder."""
+        """Return the entry with the slide's file name, or else its stem. Folders decide between several."""
         path = slide.path
         found = self._entries.get(("name", path.name)) or self._entries.get(("stem", path.stem), [])
         if len(found) > 1:

@@ -44,7 +44,7 @@ class CocoFile(ImageIndex):
         return scaled(drawing, stated, slide)
 
     def _is_crowd(self, item: Any) -> bool:
-        """CVAT, and some other tools, set `iscrowd` on every mask that they write as run lengths."""
+        """Whether an item is a crowd. `iscrowd` alone does not tell: CVAT sets it on every brushed mask."""
         is_brushed = isinstance(item.get("segmentation"), dict) and (_is_cvat(item) or self._only_crowds)
         return is_set(_attributes(item).get("is_crowd")) or (is_set(item.get("iscrowd")) and not is_brushed)
 
@@ -61,7 +61,7 @@ class CocoFile(ImageIndex):
 
 
 def _id(value: Any) -> str:
-    """Some tools write an id as a number in one place and as text in another."""
+    """Return an id as text. Some tools write it as a number in one place and as text in another."""
     return str(value).strip().removesuffix(".0")
 
 
@@ -84,7 +84,7 @@ def _outline(segmentation: Any) -> shapely.Geometry:
 
 
 def _refuse_corner_boxes(boxes: list[shapely.Geometry], stated: list[float]) -> None:
-    """In x1, y1, x2, y2 read as x, y, width, height, no box is narrower than its distance from the edge."""
+    """Raise if the boxes seem to be x1, y1, x2, y2: each is then wider than its distance from the edge."""
     bounds = shapely.bounds(boxes).reshape(-1, 4)
     overhang = all(stated) and (bounds[:, 2:] > np.multiply(stated, 1.01)).any()
     if (len(bounds) > 4 or overhang) and (bounds[:, 2:] > 2 * bounds[:, :2]).all():

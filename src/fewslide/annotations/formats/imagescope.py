@@ -68,7 +68,7 @@ def _label(layer: Element, region: Element, field: str) -> str:
 
 
 def _choose_field(labels: dict[str, list[str]], conventions: Conventions) -> str:
-    """The one field that names classes of the study or, failing that, the one that is filled in."""
+    """Return the field that holds the classes: the one with known names, or else the one filled in."""
     filled = [field for field, names in labels.items() if any(names)]
     named = [
         f for f in filled if any(n and not _UNNAMED_LAYER.fullmatch(normalise_name(n)) for n in labels[f])
@@ -82,7 +82,7 @@ def _choose_field(labels: dict[str, list[str]], conventions: Conventions) -> str
 
 
 def _shape(region: Element, xy: np.ndarray, name: str | None) -> Shape:
-    """Scripts that write this format number the types as they like, so the vertices have a say too."""
+    """Build a region's shape from its type and its vertices. Scripts number the types as they like."""
     stated = (region.get("GeoShape") or region.get("Type", "")).strip().casefold()
     kind = _KINDS.get(stated, stated)
     if kind == "points":

@@ -20,7 +20,7 @@ _MADE_BY_PROGRAM = {"detection", "cell", "tile", "PathDetectionObject", "PathCel
 
 
 def parse_geojson(document: Any) -> Drawing:
-    """Take a FeatureCollection, a list of features, one feature, or a bare geometry."""
+    """Read the shapes of a FeatureCollection, a list of features, one feature, or a bare geometry."""
     drawing = Drawing()
     pending = [(document, 0)]
     while pending:

@@ -1,4 +1,4 @@
-"""YOLO's text files: a box or an outline on each line, in shares of the image."""
+"""YOLO's text files: a box or an outline on each line, in fractions of the image's size."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import shapely
 from fewslide.annotations.class_lists import read_class_list, yolo_class_list
 from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.formats.base import AnnotationFormat
-from fewslide.annotations.limits import require_modest
+from fewslide.annotations.limits import require_within_limits
 from fewslide.annotations.shapes import Drawing, Shape
 from fewslide.errors import InputError
 from fewslide.files import read_text
@@ -17,7 +17,7 @@ from fewslide.slides.slide import Slide
 
 def _parse(path: Path, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     """Read a label file. The study's classes name its numbers where no list of names lies near it."""
-    require_modest(path, b"\n", 1)
+    require_within_limits(path, b"\n", 1)
     listing = yolo_class_list(path)
     if listing and listing.samefile(path):
         raise InputError("this is the list of classes, not a label file.")

@@ -26,10 +26,10 @@ class Level(NamedTuple):
 class Reader(ABC):
     levels: list[Level]
     mpp: float | None = None
-    """What the file states, however unlikely: the side of a square of a pixel's area."""
+    """The resolution that the file states, even if implausible. For oblong pixels, the geometric mean."""
     pixel_size: PixelSize | None = None
     properties: Mapping[str, str] = {}
-    """OpenSlide's, for the formats that it reads."""
+    """OpenSlide's properties, for the formats that it reads."""
     has_rotation_tag = False
     """Whether some programs show the picture turned, so that its annotations are ambiguous."""
     scenes = 1
@@ -43,7 +43,7 @@ class Reader(ABC):
 
     @property
     def states_mpp(self) -> bool:
-        """Whether the file states a resolution that can be believed."""
+        """Whether the file states a plausible resolution."""
         return is_plausible(self.mpp)
 
     @property
@@ -53,10 +53,10 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, level: int, window: Window) -> np.ndarray:
-        """The window may reach past the level's edge."""
+        """Return the uint8 pixels of a window of a level. The window may reach past the level's edge."""
 
     def jpeg_tiles(self, level: int) -> JpegTiles | None:
-        """The level, if it can also be decoded at a fraction of its size."""
+        """Return the level's JPEG tiles, if it has them. They can be decoded at a reduced size."""
         return None
 
 

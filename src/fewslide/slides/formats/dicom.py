@@ -28,7 +28,7 @@ _SEVERAL_SCANS = "its series holds several scans. Put the files of each in a fol
 
 
 class DicomReader(Reader):
-    """Each level is opened as a slide of its own, since wsidicom takes only pyramids that step by 2."""
+    """Reads a series by opening each level on its own: wsidicom takes only pyramids that step by 2."""
 
     def __init__(self, path: Path) -> None:
         import pydicom
@@ -90,7 +90,7 @@ class DicomReader(Reader):
 
 
 def _snapped(factor: float) -> float:
-    """Spacings are written with few digits."""
+    """Round a factor that is nearly whole, since pixel spacings are written with few digits."""
     return float(round(factor)) if abs(round(factor) - factor) < 0.005 * factor else factor
 
 

@@ -23,7 +23,7 @@ from fewslide.slides.grid import Window, assemble
 FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2")
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the size of a flattened slide.
 _JPEGS = ("JPEG", "MPO")
-"""MPO is a camera's JPEG with a preview after it."""
+"""Pillow's names for JPEG. MPO is a camera's JPEG with a preview after it."""
 
 
 class FlatReader(PictureReader):
@@ -52,17 +52,17 @@ class FlatReader(PictureReader):
             if pixels is None:
                 yield from self._pillow_strips(image)
         if pixels is not None:
-            sample = samples.thinned(pixels, 512)[..., :3]
+            sample = samples.subsampled(pixels, 512)[..., :3]
             spare = samples.spare_bits(sample)
             if self._mask:
                 yield from (samples.eight_bit(strip, spare) for strip in in_strips(pixels))
-            elif pixels.dtype == np.uint8 or samples.is_lit_from_behind(samples.as_rgb(sample, spare)):
+            elif pixels.dtype == np.uint8 or samples.looks_brightfield(samples.as_rgb(sample, spare)):
                 yield from (samples.as_rgb(strip, spare) for strip in in_strips(pixels))
             else:
                 raise not_brightfield("16-bit channels on a dark background")
 
     def _decoded_without_pillow(self, image: Image.Image) -> np.ndarray | None:
-        """Return the RGB or RGBA of a file whose damage Pillow would hide, or whose 16 bits it would cut."""
+        """Decode a file whose damage Pillow would hide, or whose 16 bits it would cut. Else return None."""
         if image.format in _JPEGS:
             pixels = decode_strictly(self._path.read_bytes(), "CMYK" if image.mode == "CMYK" else "RGB")
             return None if image.mode == "CMYK" else pixels

@@ -1,4 +1,4 @@
-"""A TIFF page of JPEG tiles. JPEG decodes at a half, a quarter or an eighth of its size for less work."""
+"""Reading a TIFF page of JPEG tiles, which decode faster at 1/2, 1/4 or 1/8 of their size."""
 
 import math
 import re
@@ -41,7 +41,7 @@ class JpegTiles:
         )
 
     def read(self, window: Window, shrink: int = 1) -> np.ndarray:
-        """`window` is in the pixels of the page once it is shrunk."""
+        """Read a window of the page at 1/`shrink` of its size. `window` is in those reduced pixels."""
         page = self._page
         columns = math.ceil(page.imagewidth / page.tilewidth)
         width, height = page.tilewidth // shrink, page.tilelength // shrink
@@ -72,7 +72,7 @@ def decode_strictly(data: bytes, colours: str, **options: int) -> np.ndarray | N
 
 
 def require_whole_jpeg(page: Any, data: bytes) -> None:
-    """Raise if a page's tile or strip is a damaged JPEG, which tifffile would decode without a word."""
+    """Raise if a tile or strip is a damaged JPEG, which tifffile would decode silently."""
     if page.compression == tifffile.COMPRESSION.JPEG:
         if not data.startswith(_START):
             raise OSError("a part of it is no JPEG")

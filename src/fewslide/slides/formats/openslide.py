@@ -49,7 +49,7 @@ class OpenSlideReader(Reader):
         self._slide.set_cache(_TILES)
 
     def _fluorescence(self) -> str | None:
-        """These scanners store fluorescence as RGB, which OpenSlide reads without a word."""
+        """Describe the scan if it is fluorescence. MIRAX and Hamamatsu store that as ordinary RGB."""
         if self.properties.get("mirax.GENERAL.SLIDE_TYPE") == "SLIDE_TYPE_FLUORESCENCE":
             return "a fluorescence scan"
         if self._path.suffix.lower() == ".ndpi":
@@ -65,7 +65,7 @@ class OpenSlideReader(Reader):
 
     @cached_property
     def _aperio_levels(self) -> dict[tuple[int, int], JpegTiles]:
-        """By size. Decoded directly, they take a fraction of OpenSlide's time.
+        """An Aperio file's JPEG levels by size, which we decode faster than OpenSlide does.
 
         A level that lacks tiles is left to OpenSlide, which fills them in from a finer one.
         """

@@ -1,4 +1,4 @@
-"""Whether the three planes of a TIFF may be red, green and blue, by what the file says of them."""
+"""Telling from a TIFF's metadata whether its three planes are red, green and blue."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""The size of a pixel, from the places and in the units in which programs state it."""
+"""Reading the pixel size from the metadata of TIFF and other images."""
 
 import json
 import math
@@ -50,7 +50,7 @@ def pixel_size(width: Any, height: Any, unit: float = 1.0) -> PixelSize | None:
 
 
 def of_picture(dpi: Any) -> PixelSize | None:
-    """Return the size that a PNG's, JPEG's or BMP's density gives, if only a microscope can be behind it."""
+    """Return the pixel size from a PNG's, JPEG's or BMP's dpi, if that is plausible for a microscope."""
     if not dpi or any(round(_positive(each) / unit) == 0xFFFF for each in dpi for unit in (1, 2.54)):
         return None  # JPEG has no room for a higher density, so this one was clipped.
     size = _of_density(dpi[0], dpi[1], INCH)
@@ -82,7 +82,7 @@ def _positive(value: Any) -> float:
 
 
 def _of_density(across: Any, down: Any, unit: float) -> PixelSize | None:
-    """Return the size that pixels per `unit` give, unless they are a printer's."""
+    """Return the pixel size from pixels per `unit`, or None if that is a usual setting of printers."""
     size = pixel_size(*(unit / count if count else 0 for count in map(_positive, (across, down))))
     if size and any(math.isclose(INCH / size[0], dpi, rel_tol=1e-3) for dpi in _PRINT_DPI):
         return None

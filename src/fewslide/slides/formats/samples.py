@@ -1,4 +1,4 @@
-"""Turning the samples that a file stores into the bytes that a reader gives."""
+"""Converting a file's stored samples to uint8 pixels."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ MAX_MASK_VALUE = (1 << 24) - 1
 
 
 def packed(values: np.ndarray) -> np.ndarray:
-    """Return (H, W, 4) uint8: the bytes of a mask's values as int32. Negative values and NaN become -1."""
+    """Pack a mask's values as int32 into (H, W, 4) uint8. Negative values and NaN become -1."""
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), -1, values.astype(np.float64))
         if (fractions := values[np.abs(values - values.round()) > 1e-3]).size:
@@ -45,7 +45,7 @@ def as_rgb(pixels: np.ndarray, spare: int = 0) -> np.ndarray:
     return np.where(pixels[..., 3:] == 0, np.uint8(255), rgb) if pixels.shape[2] == 4 else rgb
 
 
-def is_lit_from_behind(rgb: np.ndarray) -> bool:
+def looks_brightfield(rgb: np.ndarray) -> bool:
     """Return whether pixels look like brightfield: in fluorescence, most are dark in some channel.
 
     Densely stained tissue without glass is dark in green too, but its channels rise and fall together.
@@ -60,7 +60,7 @@ def is_lit_from_behind(rgb: np.ndarray) -> bool:
         return bool(np.corrcoef(scanned.T).min() > 0.4)
 
 
-def thinned(pixels: np.ndarray, side: int) -> np.ndarray:
+def subsampled(pixels: np.ndarray, side: int) -> np.ndarray:
     """Return evenly spaced pixels, about `side` in each direction at most."""
     return pixels[:: max(pixels.shape[0] // side, 1), :: max(pixels.shape[1] // side, 1)]
 

@@ -63,7 +63,7 @@ class TiffReader(PictureReader):
             Level((page.imagewidth, page.imagelength), _downsample(base, page)) for page, *_ in self._pages
         ]
         if not mask and not (_decodes_to_rgb(base) and base.dtype == np.uint8):
-            self._look_at_pixels()
+            self._check_sample()
         self.description = base.description
         self.has_rotation_tag = not base.is_tiled and base.tags.valueof("Orientation") in ROTATIONS
         self.set_pixel_size(resolution.of_tiff(base, {} if ome is None else ome.attrib))
@@ -100,18 +100,18 @@ class TiffReader(PictureReader):
         if not is_picture or page.dtype not in (np.uint8, np.uint16):
             raise not_brightfield(f"{series.dtype} {page.photometric.name} pixels with axes {series.axes}")
 
-    def _look_at_pixels(self) -> None:
-        """Choose one scale for 16 bits, and refuse fluorescence, by a sample of the smallest level."""
+    def _check_sample(self) -> None:
+        """Sample the smallest level to choose the scale of 16-bit pixels, and to refuse fluorescence."""
         pages = min(self._pages, key=lambda pages: pages[0].size)
         places = np.unique(np.linspace(0, _parts_in_a_plane(pages[0]) - 1, SAMPLED_PARTS).astype(int))
         parts = (self._part(pages, place) for place in places.tolist())
         sample = np.vstack(
-            [samples.thinned(p, 64).reshape(-1, 1, p.shape[2]) for p in parts if p is not None]
+            [samples.subsampled(p, 64).reshape(-1, 1, p.shape[2]) for p in parts if p is not None]
         )
         self._spare_bits = samples.spare_bits(sample[..., :3])
         if self.palette is not None and len(np.unique(sample)) < MIN_PALETTE_COLOURS:
             raise not_brightfield("a few colours of a palette, as a mask does")
-        if not samples.is_lit_from_behind(self._bands(sample)):
+        if not samples.looks_brightfield(self._bands(sample)):
             raise not_brightfield("channels on a dark background")
 
     def jpeg_tiles(self, level: int) -> JpegTiles | None:

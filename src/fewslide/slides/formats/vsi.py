@@ -17,7 +17,7 @@ _NOT_A_SCAN = re.compile(r"label|overview|macro|preview|mask|focus", re.IGNORECA
 
 
 class VsiReader(Reader):
-    """`path` is the .vsi file or, to choose among its scans, an .ets file."""
+    """Reads one scan. `path` is the .vsi file or, to choose among its scans, an .ets file."""
 
     def __init__(self, path: Path) -> None:
         index = path if path.suffix.lower() == ".vsi" else _index_of(path)
