@@ -80,10 +80,7 @@ class _Spread:
     def covers(self, points: np.ndarray, stretch: float = 1) -> bool:
         """Whether enough of `points` are near a mark: a third, rising to two thirds with many marks."""
         needed = max(1 / 3, 2 / 3 * (1 - 1 / np.sqrt(len(self.xyxy))))
-        is_core = stretch > 1  # Its marks may lie in a row, which spans nothing.
-        return self.share_reached(points, stretch) >= needed and (
-            is_core or not self.lies_to_one_side(points)
-        )
+        return self.share_reached(points, stretch) >= needed
 
     def among(self) -> list[shapely.Geometry]:
         """Return the triangles between the marks, if they are many and close together."""
@@ -163,7 +160,8 @@ def _in_regions(
         if len(inner.query(boundary, "intersects")) or not (stated or len(spread.xyxy)):
             continue
         points = _grid(boundary.bounds)
-        if stated or spread.covers(points[shapely.contains_xy(boundary, points)]):
+        points = points[shapely.contains_xy(boundary, points)]
+        if stated or (spread.covers(points) and not spread.lies_to_one_side(points)):
             polygons.append(boundary)
             assumed = not stated
         else:
@@ -212,7 +210,9 @@ def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteA
             continue
         piece = pieces[place] == section
         points = (_sample(piece) + np.array([place[1].start, place[0].start])) * tissue.scale
-        if spread.covers(points, _stretch(piece, tissue.scale * slide.mpp)):
+        stretch = _stretch(piece, tissue.scale * slide.mpp)
+        is_core = stretch > 1  # Its marks may lie in a row, which spans nothing.
+        if spread.covers(points, stretch) and (is_core or not spread.lies_to_one_side(points)):
             whole.append(section)
         else:
             polygons += spread.among()

@@ -79,5 +79,10 @@ _templates = jinja2.Environment(
 )
 _templates.globals.update(version=VERSION, words={name: task.words for name, task in TASKS.items()})
 _templates.filters.update(
-    score=_number, bounds=_bounds, p=p_text, svg=partial(_embedded, kind="svg+xml"), jpeg=jpeg
+    counted=counted,
+    score=_number,
+    bounds=_bounds,
+    p=p_text,
+    svg=partial(_embedded, kind="svg+xml"),
+    jpeg=jpeg,
 )

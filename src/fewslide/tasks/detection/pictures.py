@@ -20,7 +20,7 @@ from fewslide.tasks.windows import centred
 GALLERY_LIMIT = 120
 GALLERY_CROP = 160
 MIN_CROP_SIDE = 48
-COMPLETE_COLOUR = (0, 160, 255)
+COMPLETE_COLOUR = (0, 70, 255)
 
 
 def painted(
