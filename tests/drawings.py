@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import shapely
+from helpers import feature
 
 
 def square(left, top, side):
@@ -72,3 +74,36 @@ def cvat(*shapes):
         '<annotations><version>1.1</version><image name="b.png" width="9" height="9"/>'
         f'<image name="x/a.png" width="200" height="100">{"".join(shapes)}</image></annotations>'
     )
+
+
+VOC = """<annotation><size><width>{}</width><height>50</height></size><object><name>Stroma</name>
+<bndbox><xmin>10</xmin><ymin>5</ymin><xmax>30</xmax><ymax>25</ymax></bndbox></object></annotation>"""
+
+
+def coco(boxes):
+    return json.dumps(
+        {
+            "images": [
+                {"id": 1, "file_name": "other.png"},
+                {"id": 7, "file_name": "x\\a.png", "width": 100, "height": 50},
+            ],
+            "categories": [{"id": 3, "name": "Stroma"}],
+            "annotations": [{"image_id": image, "category_id": 3, "bbox": bbox} for image, bbox in boxes],
+        }
+    )
+
+
+CENTRED = {"x": 40, "y": 30, "width": 40, "height": 40}
+
+
+BOX_FILES = {
+    "a.txt": "1 0.2 0.3 0.2 0.4\n\n",
+    "a.xml": VOC.format(100),
+    "a.json": coco([(7, [10, 5, 20, 20]), (1, [0, 0, 5, 5])]),
+    "createml.json": json.dumps(
+        [{"image": "a.png", "annotations": [{"label": "Stroma", "coordinates": CENTRED}]}]
+    ),
+    "text-ids.json": coco([("7", [10, 5, 20, 20])]),
+    "a.geojson": json.dumps([feature(shapely.Point(40, 30).buffer(20), "Stroma")]),
+    "point.geojson": json.dumps([feature(shapely.MultiPoint([(40, 30)]), "Stroma")]),
+}

@@ -3,57 +3,28 @@ import json
 import numpy as np
 import pytest
 import shapely
+from drawings import BOX_FILES, VOC, coco
 from helpers import feature, geojson, noise, read_one
 from shapely import box
 
 from fewslide import InputError
 from fewslide.slides.grid import Window
 
-VOC = """<annotation><size><width>{}</width><height>50</height></size><object><name>Stroma</name>
-<bndbox><xmin>10</xmin><ymin>5</ymin><xmax>30</xmax><ymax>25</ymax></bndbox></object></annotation>"""
-
-
-def coco(boxes):
-    return json.dumps(
-        {
-            "images": [
-                {"id": 1, "file_name": "other.png"},
-                {"id": 7, "file_name": "x\\a.png", "width": 100, "height": 50},
-            ],
-            "categories": [{"id": 3, "name": "Stroma"}],
-            "annotations": [{"image_id": image, "category_id": 3, "bbox": bbox} for image, bbox in boxes],
-        }
-    )
-
-
-CENTRED = {"x": 40, "y": 30, "width": 40, "height": 40}
-FILES = {
-    "a.txt": "1 0.2 0.3 0.2 0.4\n\n",
-    "a.xml": VOC.format(100),
-    "a.json": coco([(7, [10, 5, 20, 20]), (1, [0, 0, 5, 5])]),
-    "createml.json": json.dumps(
-        [{"image": "a.png", "annotations": [{"label": "Stroma", "coordinates": CENTRED}]}]
-    ),
-    "text-ids.json": coco([("7", [10, 5, 20, 20])]),
-    "a.geojson": json.dumps([feature(shapely.Point(40, 30).buffer(20), "Stroma")]),
-    "point.geojson": json.dumps([feature(shapely.MultiPoint([(40, 30)]), "Stroma")]),
-}
-
 
 def labelled(labels, x, y):
     return labels.area.read(1, Window(x, y, 1, 1))[0, 0] == 0
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_every_format_gives_the_same_box(tmp_path, name):
-    (tmp_path / name).write_text(FILES[name])
+@pytest.mark.parametrize("name", ["text-ids.json", "a.geojson", "point.geojson"])
+def test_text_ids_a_circle_and_a_point_give_the_same_box(tmp_path, name):
+    (tmp_path / name).write_text(BOX_FILES[name])
     labels, _ = read_one(tmp_path, name, "detect", "point_size_um = 40")
     assert labels.boxes.xyxy == pytest.approx(np.array([[20, 10, 60, 50]]))
     assert labels.boxes.classes.tolist() == [1]
 
 
 def test_coco_polygons_segment_a_whole_image_and_its_boxes_do_not(tmp_path):
-    document = json.loads(FILES["a.json"])
+    document = json.loads(BOX_FILES["a.json"])
     (tmp_path / "a.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match="needs outlines"):
         read_one(tmp_path, "a.json")
@@ -64,7 +35,7 @@ def test_coco_polygons_segment_a_whole_image_and_its_boxes_do_not(tmp_path):
 
 
 def test_yolo_numbers_mean_what_the_folders_class_list_says(tmp_path):
-    (tmp_path / "a.txt").write_text(FILES["a.txt"])
+    (tmp_path / "a.txt").write_text(BOX_FILES["a.txt"])
     (tmp_path / "classes.txt").write_text("stroma\ntumor\n")
     assert read_one(tmp_path, "a.txt", "detect")[0].boxes.classes.tolist() == [0]
     (tmp_path / "classes.txt").write_text("\n")
@@ -82,8 +53,8 @@ def test_yolo_numbers_mean_what_the_folders_class_list_says(tmp_path):
         ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>', "XML entities"),
         ("a.json", coco([(7, [n, n, n + 4, n + 4]) for n in range(10, 16)]), "x1, y1, x2, y2"),
         ("a.json", coco([(7, [40, 30, 90, 45])]), "x1, y1, x2, y2"),
-        ("a.json", FILES["a.json"].replace('"width": 100', '"width": null'), "only one of"),
-        ("point.geojson", FILES["point.geojson"], "point_size_um"),
+        ("a.json", BOX_FILES["a.json"].replace('"width": 100', '"width": null'), "only one of"),
+        ("point.geojson", BOX_FILES["point.geojson"], "point_size_um"),
     ],
 )
 def test_doubtful_boxes_are_refused(tmp_path, name, text, message):

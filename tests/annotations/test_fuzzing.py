@@ -10,9 +10,8 @@ from dataclasses import replace
 import pytest
 import scanners
 import shapely
-from drawings import arcs, asap, cvat, imagescope, labelme, layer, ndpa, region, square
+from drawings import BOX_FILES, arcs, asap, cvat, imagescope, labelme, layer, ndpa, region, square
 from helpers import feature, noise, write_study
-from test_box_annotations import FILES
 
 from fewslide import InputError
 from fewslide.loading.study import load_study
@@ -25,8 +24,8 @@ SHAPES = [
     shapely.MultiPolygon([shapely.box(0, 0, 5, 5)]),
     shapely.GeometryCollection([shapely.Point(3, 4), shapely.LineString(HOLE[:2])]),
 ]
-SEEDS = {name: FILES[name] for name in ("a.txt", "a.xml", "a.json", "createml.json")} | {
-    "outlines.json": FILES["a.json"].replace('"bbox"', '"segmentation": [[1, 1, 30, 1, 9, 20]], "bbox"'),
+SEEDS = {name: BOX_FILES[name] for name in ("a.txt", "a.xml", "a.json", "createml.json")} | {
+    "outlines.json": BOX_FILES["a.json"].replace('"bbox"', '"segmentation": [[1, 1, 30, 1, 9, 20]], "bbox"'),
     "a.geojson": json.dumps({"features": [feature(s, "Tumor", measurements={"a": 1}) for s in SHAPES]}),
     "asap.xml": asap(("Tumor", OUTER), ("_2", HOLE), ("Region*", OUTER), ("Stroma", HOLE[:1], "Dot")),
     "scope.xml": imagescope(
@@ -43,7 +42,7 @@ SEEDS = {name: FILES[name] for name in ("a.txt", "a.xml", "a.json", "createml.js
         '<box label="Tumor" xtl="20" ytl="20" xbr="40" ybr="30" rotation="30" group_id="1"/>',
         '<polyline label="ROI" points="1,1;90,1;90,90;1,90"/>',
     ).replace("a.png", "a.svs"),
-    "runs.json": FILES["a.json"].replace(
+    "runs.json": BOX_FILES["a.json"].replace(
         '"bbox"', '"segmentation": {"counts": [505, 9], "size": [50, 100]}, "bbox"'
     ),
     "a.ndpa": ndpa("Tumor", square(-9000, -9000, 8000)),

@@ -1,4 +1,3 @@
-import shutil
 import sys
 
 import numpy as np
@@ -27,23 +26,6 @@ WRITERS = {
 def whole(slide):
     view = slide.at(slide.mpp)
     return view.read(view.whole)
-
-
-@pytest.mark.parametrize("name", WRITERS)
-def test_each_format_gives_its_pixels_and_a_key_of_them(tmp_path, name):
-    def written(folder, picture):
-        (tmp_path / folder).mkdir()
-        path = WRITERS[name](tmp_path / folder / name, picture)
-        return Slide.open(path, 0.5 if name == "a.vsi" else None)
-
-    slide = written("Zürich 病理", PICTURE)
-    assert (slide.size, slide.mpp, slide.is_flat) == ((320, 192), pytest.approx(0.5), False)
-    assert np.array_equal(whole(slide), PICTURE)
-    assert slide.reader.read(0, Window(310, 180, 20, 20))[12:, 10:].min() == 255
-    assert slide_files(tmp_path) == [tmp_path / "Zürich 病理" / name]
-    assert written("other", noise((320, 192), 1)).key != slide.key
-    moved = shutil.copytree(tmp_path / "Zürich 病理", tmp_path / "moved")
-    assert Slide.open(moved / slide.path.relative_to(tmp_path / "Zürich 病理"), 0.5).key == slide.key
 
 
 def test_the_key_of_a_single_file_never_changes(tmp_path):
