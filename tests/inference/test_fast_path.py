@@ -1,4 +1,4 @@
-"""Each compiled of prediction gives what the plain way gives."""
+"""Each fast path of prediction gives what the plain way gives."""
 
 import sys
 

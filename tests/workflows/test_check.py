@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import fewslide
 from fewslide import InputError
 from fewslide.cli import app
-from fewslide.planning.estimate import estimate
+from fewslide.planning import estimate
 from fewslide.slides.duplicates import copies
 from fewslide.slides.slide import Slide
 

@@ -73,3 +73,10 @@ def test_a_side_that_the_networks_cannot_take_is_refused(tmp_path):
     blank_model(config()).save(tmp_path)
     with pytest.raises(InputError, match="multiple of 32"):
         fewslide.export(tmp_path, tmp_path / "out", side=100)
+
+
+def test_an_untrained_segmenter_gives_the_same_scores(tmp_path):
+    model, image = blank_model(config()), torch.rand(1, 3, 64, 64)
+    model.save(tmp_path)
+    (scores,) = outputs(fewslide.export(tmp_path, tmp_path / "out", side=64), image)
+    np.testing.assert_allclose(scores, model.network.eval().dense(image)[0].detach(), atol=1e-4)
