@@ -13,6 +13,6 @@ LINE_HEIGHT = 22
 FONT = ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", 13)
 
 
-def draw_outline(picture: np.ndarray, inside: np.ndarray, colour: Colour) -> None:
+def draw_outline(picture: np.ndarray, inside: np.ndarray, colour: Colour, width_px: int = 1) -> None:
     contours, _ = cv2.findContours(inside.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(picture, contours, -1, colour, 1)
+    cv2.drawContours(picture, contours, -1, colour, width_px)

@@ -35,7 +35,7 @@ def painted(
 
 def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]) -> None:
     complete = labels.area.read(scale, Window(0, 0, picture.shape[1], picture.shape[0])) != UNLABELLED
-    draw_outline(picture, complete, COMPLETE_COLOUR)
+    draw_outline(picture, complete, COMPLETE_COLOUR, width_px=2)
     corners = (labels.boxes.xyxy / scale).round().astype(int).tolist()
     for (left, top, right, bottom), index in zip(corners, labels.boxes.classes, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 1 + (max(picture.shape) > 256))
