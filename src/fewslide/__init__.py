@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fewslide.workflows.check import check
     from fewslide.workflows.compare import compare
     from fewslide.workflows.demo import demo
+    from fewslide.workflows.download import download
     from fewslide.workflows.evaluate import evaluate
     from fewslide.workflows.explain import explain
     from fewslide.workflows.export import export
@@ -28,6 +29,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "download",
     "evaluate",
     "explain",
     "export",

@@ -40,6 +40,27 @@ def check(
 
 
 @app.command()
+def download(
+    study: StudyFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also copy the weights here, to carry them elsewhere.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also the encoders of suggest, compare and shift.")
+    ] = False,
+    method: Method = None,
+    preset: Preset = None,
+    assignments: Assignments = None,
+) -> None:
+    """Download the pretrained weights that a study needs, to train without a network."""
+    with working():
+        downloads = fewslide.download(
+            study, out, everything=everything, method=method, preset=preset, settings=overrides(assignments)
+        )
+    typer.echo(downloads)
+
+
+@app.command()
 def suggest(
     study: StudyFile,
     n: Annotated[int, typer.Option("-n", help="How many cases.")] = 10,

@@ -1,23 +1,35 @@
 """Pretrained encoders: the named ones, any timm model, or a local folder."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import huggingface_hub
 import timm
 import torch
 from pydantic import BaseModel, Field, ValidationError, field_validator
-from safetensors.torch import load_file
-from torch import nn
+from timm.layers import LayerNorm, SwiGLUPacked
+from torch import Tensor, nn
 
-from fewslide.errors import InputError, did_you_mean, located
-from fewslide.files import file_digest, read_json
+from fewslide.errors import InputError, did_you_mean
+from fewslide.files import file_digest
+from fewslide.models.encoder_folders import CONFIG, candidate_specs
+from fewslide.models.named_encoders import (
+    ENCODERS,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    TOKEN_AND_MEAN,
+    Colour,
+    named_encoder,
+)
+from fewslide.models.transformers_format import is_transformers_state, timm_state
+from fewslide.models.weights import WEIGHT_FILES, hub_weights, read_weights
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _LOADING = ("checkpoint_path", "cache_dir", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_MLP_LAYERS = {"SwiGLUPacked": SwiGLUPacked}
+_VISION_TRANSFORMERS = ("vit_", "test_vit")
 
 
 class EncoderSpec(BaseModel):
@@ -25,78 +37,41 @@ class EncoderSpec(BaseModel):
 
     architecture: Annotated[str, Field(pattern=r"^[\w.]+$")]
     arguments: dict[str, Any] = {}
-    mean: tuple[float, float, float] = IMAGENET_MEAN
-    std: tuple[float, float, float] = IMAGENET_STD
+    """timm's, as plain JSON: `mlp_layer` is a name, and `norm_eps` stands for a LayerNorm."""
+    mean: Colour = IMAGENET_MEAN
+    std: Colour = IMAGENET_STD
     licence: str = "unknown"
 
     @field_validator("arguments")
     @classmethod
-    def _names_no_file(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _names_no_file_or_code(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         """A spec may come from a stranger, and with these timm would open files or connections."""
         if any(key in _LOADING for key in arguments):
             raise ValueError("an encoder's arguments may not name weights")
+        if "mlp_layer" in arguments and str(arguments["mlp_layer"]) not in _MLP_LAYERS:
+            raise ValueError(f"an encoder's mlp_layer may only be {' or '.join(_MLP_LAYERS)}")
         return arguments
-
-
-@dataclass(frozen=True)
-class Named:
-    repository: str
-    architecture: str
-    licence: str
-    gated: bool = False
-    arguments: dict[str, Any] = field(default_factory=dict)
-
-
-ENCODERS = {
-    "resnet18": Named("timm/resnet18.a1_in1k", "resnet18", "Apache-2.0"),
-    "resnet50": Named("timm/resnet50.a1_in1k", "resnet50", "Apache-2.0"),
-    "efficientnet-b0": Named("timm/efficientnet_b0.ra_in1k", "efficientnet_b0", "Apache-2.0"),
-    "dinov2-s": Named("timm/vit_small_patch14_dinov2.lvd142m", "vit_small_patch14_dinov2", "Apache-2.0"),
-    "uni": Named("MahmoodLab/UNI", "vit_large_patch16_224", "CC BY-NC-ND 4.0", True, {"init_values": 1e-5}),
-    "prov-gigapath": Named(
-        "prov-gigapath/prov-gigapath",
-        "vit_giant_patch14_dinov2",
-        "Apache-2.0, with the terms on its model page",
-        True,
-        {"img_size": 224, "patch_size": 16},
-    ),
-}
 
 
 @dataclass(frozen=True)
 class Encoder:
     spec: EncoderSpec
     weights: Path | None
+    repository: str | None = None
+    """Where on Hugging Face the weights are from. A local folder has none."""
 
     @classmethod
     def find(cls, name: str, pretrained: bool = True, folder: Path = Path()) -> "Encoder":
-        """Look `name` up, downloading its weights once. A local name is relative to `folder`."""
-        if named := ENCODERS.get(name.lower()):
-            spec = EncoderSpec(
-                architecture=named.architecture, arguments=named.arguments, licence=named.licence
-            )
-            return cls(spec, _download(named.repository, named.gated) if pretrained else None)
-        if (folder / name).is_dir():
-            return _from_folder(folder / name)
-        name = name.removeprefix("timm/")
-        try:
-            config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
-        except RuntimeError:  # A known architecture with an unknown tag.
-            config = None
-        if config is None:
-            raise InputError(
-                f"there is no encoder {name!r}.{did_you_mean(name, [*ENCODERS, *timm.list_models()])} "
-                f"Give one of {', '.join(ENCODERS)}, a timm model's name, or a folder."
-            )
-        if pretrained and not config.hf_hub_id:
-            raise InputError(f"timm has no pretrained weights for {name!r}. Choose another encoder.")
-        spec = EncoderSpec(
-            architecture=name.split(".")[0],
-            mean=config.mean,
-            std=config.std,
-            licence=config.license or "unknown",
-        )
-        return cls(spec, _download(config.hf_hub_id, gated=False) if pretrained else None)
+        """Look `name` up, downloading its weights once. A local name is relative to `folder`, and wins."""
+        local, named = folder / name, named_encoder(name)
+        if files := [local / file for file in WEIGHT_FILES if (local / file).is_file()]:
+            return cls(_spec_of_folder(files[0]), files[0])
+        if named:
+            weights = hub_weights(named.repository, named.file, named.gated) if pretrained else None
+            return cls(EncoderSpec(**named.spec_fields), weights, named.repository)
+        if local.is_dir():
+            raise InputError(f"{local} holds no weights. It needs {' or '.join(WEIGHT_FILES)}, and {CONFIG}.")
+        return _from_timm(name.removeprefix("timm/"), pretrained)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -110,67 +85,97 @@ class Encoder:
         """Give `module`, built from our spec, its pretrained weights. It may lack the classifier's layers."""
         if self.weights is None:
             return
-        if self.weights.suffix == ".safetensors":
-            state = load_file(self.weights)
-        else:
-            state = torch.load(self.weights, map_location="cpu", weights_only=True)
+        own = module.state_dict()
         # timm's feature extractors nest the model, or flatten the names of its stages.
-        by_name = {key.replace(".", "_"): value for key, value in state.items()}
-        wanted = {key: key.removeprefix("model.").replace(".", "_") for key in module.state_dict()}
-        missing = [key for key, name in wanted.items() if name not in by_name and "num_batches" not in key]
-        if missing:
-            raise InputError(f"{self.weights} does not fit {self.spec.architecture}: it lacks {missing[0]}.")
-        module.load_state_dict(
-            {key: by_name[name] for key, name in wanted.items() if name in by_name}, strict=False
-        )
+        state = {key.replace(".", "_"): v for key, v in _for_timm(read_weights(self.weights), own).items()}
+        names = {key: key.removeprefix("model.").replace(".", "_") for key in own}
+        found = {key: state[name] for key, name in names.items() if name in state}
+        if misfit := _misfit(found, own):
+            raise InputError(
+                f"{self.weights} does not fit {self.spec.architecture}: {misfit}. "
+                "Check that it is this encoder's file."
+            )
+        module.load_state_dict(found, strict=False)
 
 
 def build_encoder(spec: EncoderSpec, **options: Any) -> nn.Module:
     """The encoder with random weights, for images of any size."""
-    if spec.architecture.startswith(("vit_", "deit", "eva", "test_vit")):
-        options["dynamic_img_size"] = True
-    return timm.create_model(spec.architecture, pretrained=False, **{**spec.arguments, **options})
+    arguments = spec.arguments | options
+    if spec.architecture.startswith((*_VISION_TRANSFORMERS, "deit", "eva")):
+        arguments["dynamic_img_size"] = True
+    if "mlp_layer" in arguments:
+        arguments["mlp_layer"] = _MLP_LAYERS[arguments["mlp_layer"]]
+    if "norm_eps" in arguments and spec.architecture.startswith(_VISION_TRANSFORMERS):
+        arguments["norm_layer"] = partial(LayerNorm, eps=arguments.pop("norm_eps"))
+    if arguments.get("global_pool") == TOKEN_AND_MEAN:  # The Embedder adds the mean.
+        arguments["global_pool"] = "token"
+    return timm.create_model(spec.architecture, pretrained=False, **arguments)
 
 
-def _from_folder(folder: Path) -> Encoder:
-    with located(folder / "config.json"):
-        config = read_json(folder / "config.json")
-    weights = [folder / name for name in _WEIGHT_FILES if (folder / name).is_file()]
-    if not weights or not timm.is_model(config.get("architecture", "")):
-        raise InputError(
-            f"{folder} is not a timm model. It needs a config.json that names an architecture, "
-            f"and {' or '.join(_WEIGHT_FILES)}."
-        )
-    stated = config.get("pretrained_cfg", config)
-    layer_scale = {"init_values": config["init_values"]} if "init_values" in config else {}
+def _from_timm(name: str, pretrained: bool) -> Encoder:
     try:
-        spec = EncoderSpec(
-            architecture=config["architecture"],
-            arguments=layer_scale | config.get("model_args", {}),
-            mean=stated.get("mean", IMAGENET_MEAN),
-            std=stated.get("std", IMAGENET_STD),
-            licence=stated.get("license", "unknown"),
-        )
-    except ValidationError as error:
-        raise InputError(f"{folder / 'config.json'}: {error.errors()[0]['msg']}.") from error
-    return Encoder(spec, weights[0])
-
-
-def _download(repository: str, gated: bool) -> Path:
-    """The weights file. Once it is in the cache, no connection is opened."""
-    for name in _WEIGHT_FILES:
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, name), str):
-            return Path(cached)
-    name = _WEIGHT_FILES[gated]  # The gated encoders are published as PyTorch files only.
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, name))
-    except Exception as error:  # The hub's client lets the errors of its HTTP library through.
-        way_out = (
-            f"It is gated: ask for access at https://huggingface.co/{repository}, then run `hf auth login`. "
-            "Or use the open encoder: --set encoder=dinov2-s"
-            if gated
-            else "Check the connection, or download it elsewhere and give its folder as the encoder."
-        )
+        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # A known architecture with an unknown tag.
+        config = None
+    if config is None:
         raise InputError(
-            f"{repository} could not be downloaded ({type(error).__name__}). {way_out}"
-        ) from error
+            f"there is no encoder {name!r}.{did_you_mean(name.lower(), [*ENCODERS, *timm.list_models()])} "
+            f"Give one of {', '.join(ENCODERS)}, a timm model's name, or a folder."
+        )
+    if pretrained and not config.hf_hub_id:
+        raise InputError(f"timm has no pretrained weights for {name!r}. Choose another encoder.")
+    spec = EncoderSpec(
+        architecture=name.split(".")[0], mean=config.mean, std=config.std, licence=config.license or "unknown"
+    )
+    return Encoder(spec, hub_weights(config.hf_hub_id) if pretrained else None, config.hf_hub_id)
+
+
+def _spec_of_folder(weights: Path) -> EncoderSpec:
+    """The first reading of the folder that its weights fit. Only a ViT has more than one."""
+    config, misfits = weights.with_name(CONFIG), []
+    shapes = {key: tensor.to("meta") for key, tensor in read_weights(weights).items()}
+    for fields in candidate_specs(weights.parent):
+        try:
+            spec = EncoderSpec(**fields)
+        except ValidationError as error:
+            raise InputError(f"{config}: {error.errors()[0]['msg']}.") from error
+        if not spec.architecture.startswith(_VISION_TRANSFORMERS):
+            return spec
+        if not (misfit := _transformer_misfit(spec, shapes)):
+            return spec
+        misfits.append(f"{spec.architecture}: {misfit}")
+    raise InputError(
+        f"{weights} does not fit {misfits[0]}. Check that {config} is this model's. For a timm model, add "
+        'the arguments that its page gives to that file, as "model_args".'
+    )
+
+
+def _transformer_misfit(spec: EncoderSpec, state: dict[str, Tensor]) -> str | None:
+    """As `_misfit`, but tensors of the trunk that the model would pass over count too."""
+    try:
+        with torch.device("meta"):
+            own = build_encoder(spec, num_classes=0).state_dict()
+    except (TypeError, ValueError, AssertionError, LookupError, ArithmeticError, RuntimeError) as error:
+        return f"it cannot be built with these arguments ({error})"
+    state, trunk = _for_timm(state, own), ("patch_embed.", "pos_embed", "reg_token", "blocks.")
+    unused = [key for key in state if key.startswith(trunk) and key not in own]
+    misfit = _misfit(state, {key: tensor for key, tensor in own.items() if key.startswith(trunk)})
+    return misfit or (f"it also holds {unused[0]}" if unused else None)
+
+
+def _misfit(state: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str | None:
+    """Say which of a model's `own` tensors `state` cannot fill, if any."""
+    for key, tensor in own.items():
+        if key not in state and "num_batches" not in key:
+            return f"it lacks {key}"
+        if key in state and state[key].shape != tensor.shape:
+            return f"its {key} has the shape {list(state[key].shape)}, not {list(tensor.shape)}"
+    return None
+
+
+def _for_timm(state: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Translate weights that were saved by transformers, for the model whose tensors are `own`."""
+    positions = own.get("pos_embed", own.get("model.pos_embed"))
+    if positions is None or not is_transformers_state(state):
+        return state
+    return timm_state(state, grid=math.isqrt(positions.shape[1]))

@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec, build_encoder
-from fewslide.models.networks import Normalise
+from fewslide.models.named_encoders import TOKEN_AND_MEAN
+from fewslide.models.networks import Normalise, resized
 
 TILE = 224
 """Images are encoded in tiles of about this side, since attention costs the square of the area."""
@@ -19,15 +20,22 @@ DEPTHS = 3
 
 
 class Embedder(nn.Module):
-    """Encodes images as (B, D) vectors."""
+    """Encodes images as (B, D) vectors, pooled as the encoder's makers advise."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
         self.normalise = Normalise(spec)
-        self.encoder = build_encoder(spec, num_classes=0)
+        self.encoder: Any = build_encoder(spec, num_classes=0)
+        self._with_mean = spec.arguments.get("global_pool") == TOKEN_AND_MEAN
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(self.normalise(images)).float()
+        if getattr(self.encoder, "dynamic_img_size", False):  # A transformer needs whole patches.
+            patch = self.encoder.patch_embed.patch_size[0]
+            images = resized(images, [max(round(side / patch), 1) * patch for side in images.shape[2:]])
+        if not self._with_mean:
+            return self.encoder(self.normalise(images)).float()
+        tokens = self.encoder.forward_features(self.normalise(images)).float()
+        return torch.cat([tokens[:, 0], tokens[:, self.encoder.num_prefix_tokens :].mean(1)], 1)
 
 
 class PatchFeatures(nn.Module):

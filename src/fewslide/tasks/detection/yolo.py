@@ -14,6 +14,7 @@ from torch.nn import functional
 from fewslide.errors import InputError
 from fewslide.extras import needing
 from fewslide.models.networks import CompilableNetwork
+from fewslide.models.weights import carried_file, offline_advice
 
 # Ultralytics reads these on import. Offline, it neither probes the network nor reports usage.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
@@ -23,7 +24,7 @@ with needing("yolo", "YOLOv8, which is under the AGPL,"):
     from ultralytics.utils.checks import check_amp
     from ultralytics.utils.downloads import attempt_download_asset
 
-__all__ = ["DetectionTrainer", "YoloDetector", "coco_weights", "kept_offline"]
+__all__ = ["DetectionTrainer", "YoloDetector", "coco_file", "coco_weights", "kept_offline"]
 STRIDES = (8, 16, 32)
 
 
@@ -103,13 +104,23 @@ def _check_amp_offline(model: nn.Module) -> bool:
 
 
 def coco_weights(architecture: str) -> Any:
-    """Return Ultralytics' model trained on COCO, which is downloaded once."""
-    path = Path(torch.hub.get_dir()) / "checkpoints" / f"{architecture}.pt"
+    """Return Ultralytics' model trained on COCO."""
+    path = coco_file(architecture)
+    try:
+        return load_checkpoint(path)[0]
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged. Delete it and download it again.") from error
+
+
+def coco_file(architecture: str) -> Path:
+    """Return the file of those weights, which is downloaded once."""
+    name = f"{architecture}.pt"
+    path = carried_file(name) or Path(torch.hub.get_dir()) / "checkpoints" / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return load_checkpoint(path if path.exists() else attempt_download_asset(path))[0]
+        return path if path.exists() else Path(attempt_download_asset(path)).resolve(strict=True)
     except (OSError, ValueError) as error:
         raise InputError(
             f"The COCO weights of {architecture} could not be downloaded. Save Ultralytics' file as {path}, "
-            "or train from random weights: --set network.pretrained=false"
+            f"or train from random weights with `--set network.pretrained=false`. {offline_advice()}"
         ) from error
