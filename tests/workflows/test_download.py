@@ -75,13 +75,14 @@ def test_every_failure_is_listed_and_the_rest_is_kept(hub, study, tmp_path):
     assert (tmp_path / "stick/lab/tuned/model.safetensors").is_file()
 
 
-def test_a_cut_copy_is_mended_and_a_local_folder_is_pointed_out(hub, study, tmp_path):
+def test_a_local_folder_is_pointed_out_and_a_changed_file_is_kept(hub, study, tmp_path):
     (hub / "lab/frozen/config.json").write_text('{"architecture": "test_vit"}')
-    local = {"encoder": "hub/lab/frozen"}
-    copy = fewslide.download(study, tmp_path / "stick", settings=local).weights[0].path
-    copy.write_bytes(b"cut")
-    assert "carry it with the study" in str(fewslide.download(study, tmp_path / "stick", settings=local))
-    assert copy.read_bytes() == (hub / "lab/tuned/model.safetensors").read_bytes()
+    downloads = fewslide.download(study, tmp_path / "stick", settings={"encoder": "hub/lab/frozen"})
+    assert "carry it with the study" in str(downloads) and not (tmp_path / "stick/lab/frozen").exists()
+    assert fewslide.download(study, tmp_path / "stick").weights[0] == downloads.weights[0]
+    downloads.weights[0].path.write_bytes(b"changed")
+    with pytest.raises(InputError, match="edited since"):
+        fewslide.download(study, tmp_path / "stick")
 
 
 def test_yolos_weights_are_carried_too(hub, study, tmp_path, monkeypatch):

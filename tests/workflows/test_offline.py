@@ -5,7 +5,7 @@ from helpers import BRIEF
 from safetensors.torch import save_file
 
 import fewslide
-from fewslide.models import encoders
+from fewslide.models.named_encoders import ENCODERS, Named
 
 
 def test_no_connection_is_opened_once_the_weights_are_local(
@@ -18,7 +18,7 @@ def test_no_connection_is_opened_once_the_weights_are_local(
     (repository / "refs/main").write_text("0")
     save_file(timm.create_model("test_resnet").state_dict(), repository / "snapshots/0/model.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setitem(encoders.ENCODERS, "tiny", encoders.Named("lab/tiny", "test_resnet", "MIT"))
+    monkeypatch.setitem(ENCODERS, "tiny", Named("lab/tiny", "test_resnet", "MIT"))
     settings = BRIEF | {"encoder": "tiny", "network.encoder": "tiny", "network.pretrained": True}
     result = fewslide.train(tumour_study, tmp_path / "run", method="swarm", settings=settings)
     rows = fewslide.predict(result.model, tumour_study.parent / "slides/test-solid-2.tif", tmp_path / "out")

@@ -52,7 +52,7 @@ def download(
     preset: Preset = None,
     assignments: Assignments = None,
 ) -> None:
-    """Download the pretrained weights that a study needs, to train without a network."""
+    """Download the pretrained weights that a study needs, to train without internet."""
     with working():
         downloads = fewslide.download(
             study, out, everything=everything, method=method, preset=preset, settings=overrides(assignments)

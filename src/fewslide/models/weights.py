@@ -29,7 +29,7 @@ def carried_file(name: str) -> Path | None:
 def offline_advice() -> str:
     folder = os.environ.get(WEIGHTS_VARIABLE)
     return (
-        "On a machine without a network, bring the folder that `fewslide download STUDY --out DIR` writes "
+        "On a machine without internet, bring the folder that `fewslide download STUDY --out DIR` writes "
         f"elsewhere, and set {WEIGHTS_VARIABLE} to it."
     ) + (f" It is now {folder}, which lacks these weights." if folder else "")
 

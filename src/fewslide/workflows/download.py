@@ -3,13 +3,14 @@
 import filecmp
 import shutil
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fewslide.errors import InputError, Problems, located
+from fewslide.errors import Problems, located
 from fewslide.evidence.distances import INCEPTION, RESNET
-from fewslide.files import atomic
+from fewslide.files import OutputFolder
 from fewslide.loading.settings import settings_from
 from fewslide.methods import METHODS
 from fewslide.models.encoders import Encoder
@@ -44,7 +45,7 @@ class Downloads:
         advice = (
             f"Copy {self.folder} to the other machine, and there set {WEIGHTS_VARIABLE} to its path."
             if self.folder
-            else "This machine now trains the study without a network. For another machine, add --out DIR."
+            else "This machine now trains the study without internet. For another machine, add --out DIR."
         )
         return "\n".join([*map(str, self.weights), advice])
 
@@ -65,20 +66,18 @@ def download(
     path = Path(study) / STUDY if Path(study).is_dir() else Path(study)
     with located(path):
         chosen = settings_from(given_settings(path, all_overrides(settings, method=method, preset=preset)))
-    folder = None if out is None else Path(out)
-    if folder and folder.is_file():
-        raise InputError(f"{folder} is a file. Give a folder to --out.")
     if not chosen.network.pretrained:
-        return Downloads([], folder)
+        return Downloads([], None)
     found, problems = [], Problems()
-    for name in _encoder_names(chosen, everything):
-        with problems.catching(name):
-            found.append(_encoder_weights(name, path.parent, folder))
-    if chosen.network.is_yolo:
-        with problems.catching(chosen.network.architecture):
-            found.append(_yolo_weights(chosen.network.architecture, folder))
+    with OutputFolder(Path(out)) if out else nullcontext() as folder:
+        for name in _encoder_names(chosen, everything):
+            with problems.catching(name):
+                found.append(_encoder_weights(name, path.parent, folder))
+        if chosen.network.is_yolo:
+            with problems.catching(chosen.network.architecture):
+                found.append(_yolo_weights(chosen.network.architecture, folder))
     problems.raise_any()
-    return Downloads(found, folder)
+    return Downloads(found, Path(out) if out else None)
 
 
 def _encoder_names(settings: Settings, everything: bool) -> list[str]:
@@ -90,27 +89,26 @@ def _encoder_names(settings: Settings, everything: bool) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _encoder_weights(name: str, study_folder: Path, out: Path | None) -> Weights:
+def _encoder_weights(name: str, study_folder: Path, out: OutputFolder | None) -> Weights:
     encoder = Encoder.find(name, folder=study_folder)
     path = encoder.weights
     assert path
     if out and encoder.repository:
-        path = _copied(path, out / encoder.repository)
+        path = _copied(path, out, f"{encoder.repository}/{path.name}")
     return Weights(name, path, encoder.spec.licence, local=not encoder.repository)
 
 
-def _yolo_weights(architecture: str, out: Path | None) -> Weights:
+def _yolo_weights(architecture: str, out: OutputFolder | None) -> Weights:
     from fewslide.tasks.detection.yolo import coco_file  # It needs an extra.
 
     path = coco_file(architecture)
-    return Weights(architecture, _copied(path, out) if out else path, "AGPL-3.0")
+    return Weights(architecture, _copied(path, out, path.name) if out else path, "AGPL-3.0")
 
 
-def _copied(source: Path, folder: Path) -> Path:
-    """A plain copy, since the links in Hugging Face's cache do not survive every disk."""
-    target = folder / source.name
+def _copied(source: Path, out: OutputFolder, name: str) -> Path:
+    """Make a plain copy, since the links in Hugging Face's cache do not survive every disk."""
+    target = out.path / name
     if not (target.is_file() and filecmp.cmp(source, target, shallow=False)):
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomic(target) as temporary:
+        with out.writing(name) as temporary:
             shutil.copyfile(source, temporary)
     return target
