@@ -43,7 +43,7 @@ def with_swiglu(folder, model_type):
 
 def compare(name, folder, timm_name=None):
     ours, images = Frozen(Embedder, Encoder.find(str(folder)), "cpu")(), torch.rand(1, 3, 224, 224)
-    theirs = transformers.AutoModel.from_pretrained(folder).eval()
+    theirs = transformers.AutoModel.from_pretrained(folder, use_kernels=False).eval()
     with torch.inference_mode():
         pixels = ours.normalise(images)
         tokens, expected = ours.encoder.forward_features(pixels), theirs(pixels).last_hidden_state

@@ -108,8 +108,9 @@ def assert_same_model(encoder, source):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_named_encoder_has_its_published_size(name):
     millions, width, tokens = PUBLISHED[name]
+    spec = Encoder.find(name, pretrained=False).spec
     with torch.device("meta"):
-        embedder = Embedder(Encoder.find(name, pretrained=False).spec)
+        embedder = Embedder(spec.model_copy(update={"arguments": spec.arguments | {"weight_init": "skip"}}))
         assert sum(map(torch.numel, embedder.parameters())) / 1e6 == pytest.approx(millions, abs=0.051)
         del embedder.encoder.blocks[:]  # They keep the shape, and are slow on this device.
         assert embedder(torch.zeros(1, 3, 224, 224)).shape == (1, width)
