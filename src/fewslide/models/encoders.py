@@ -99,7 +99,7 @@ class Encoder:
 
 
 def build_encoder(spec: EncoderSpec, **options: Any) -> nn.Module:
-    """The encoder with random weights, for images of any size."""
+    """Build the encoder with random weights, for images of any size."""
     arguments = spec.arguments | options
     if spec.architecture.startswith((*_VISION_TRANSFORMERS, "deit", "eva")):
         arguments["dynamic_img_size"] = True
@@ -131,7 +131,7 @@ def _from_timm(name: str, pretrained: bool) -> Encoder:
 
 
 def _spec_of_folder(weights: Path) -> EncoderSpec:
-    """The first reading of the folder that its weights fit. Only a ViT has more than one."""
+    """Return the first of a folder's candidate specs that its weights fit. Only a ViT has several."""
     config, misfits = weights.with_name(CONFIG), []
     shapes = {key: tensor.to("meta") for key, tensor in read_weights(weights).items()}
     for fields in candidate_specs(weights.parent):
@@ -151,7 +151,7 @@ def _spec_of_folder(weights: Path) -> EncoderSpec:
 
 
 def _transformer_misfit(spec: EncoderSpec, state: dict[str, Tensor]) -> str | None:
-    """As `_misfit`, but tensors of the trunk that the model would pass over count too."""
+    """Say why `state` does not fit a ViT, if so. A tensor that the ViT would leave unused counts too."""
     try:
         with torch.device("meta"):
             own = build_encoder(spec, num_classes=0).state_dict()

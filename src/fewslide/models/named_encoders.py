@@ -154,7 +154,7 @@ FAMILIES = {"h-optimus": "h-optimus-0", "hibou": "hibou-b", "kaiko": "kaiko-s16"
 
 
 def named_encoder(name: str) -> Named | None:
-    """The entry for a word, a family, or a repository such as `MahmoodLab/UNI2-h` or `UNI2-h`."""
+    """Return the entry for a word, a family, or a repository such as `MahmoodLab/UNI2-h` or `UNI2-h`."""
     name = name.lower()
     by_repository = {
         form: entry

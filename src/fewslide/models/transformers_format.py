@@ -35,7 +35,7 @@ _RENAMED = {
 
 
 def timm_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments for ARCHITECTURE that build the model of a config.json. Defaults are transformers'."""
+    """Translate a config.json into arguments for ARCHITECTURE. The defaults are those of transformers."""
     if (activation := config.get("hidden_act", "gelu")) != "gelu" and not config.get("use_swiglu_ffn"):
         raise InputError(f"the activation {activation!r} is not supported. Convert the model to timm.")
     plain = config["model_type"] == "vit"
@@ -68,7 +68,7 @@ def is_transformers_state(state: Mapping[str, Tensor]) -> bool:
 
 
 def timm_state(state: Mapping[str, Tensor], grid: int) -> dict[str, Tensor]:
-    """The same weights under timm's names, with positions for `grid` × `grid` patches."""
+    """Return the same weights under timm's names, with positions for `grid` × `grid` patches."""
     renamed = {_timm_name(name): tensor for name, tensor in state.items()}
     for query in [name for name in renamed if ".attn.query." in name]:
         parts = [query.replace("query", part) for part in ("query", "key", "value")]

@@ -20,7 +20,7 @@ WEIGHTS_VARIABLE = "FEWSLIDE_WEIGHTS"
 
 
 def carried_file(name: str) -> Path | None:
-    """The file `name` in the folder of weights that was carried to this machine, if it is there."""
+    """Return the file `name` in the folder of weights that was carried to this machine, if it is there."""
     folder = os.environ.get(WEIGHTS_VARIABLE)
     path = Path(folder, name).expanduser().absolute() if folder else None
     return path if path and path.is_file() else None
@@ -35,7 +35,7 @@ def offline_advice() -> str:
 
 
 def hub_weights(repository: str, file: str = SAFETENSORS_FILE, gated: bool = False) -> Path:
-    """The weights of a repository on Hugging Face. If they are on this machine, no connection is opened."""
+    """Return the weights of a repository on Hugging Face. Once they are local, no connection is opened."""
     names = sorted(WEIGHT_FILES, key=lambda name: name != file)
     for name in names:
         if carried := carried_file(f"{repository}/{name}"):
@@ -58,7 +58,7 @@ def hub_weights(repository: str, file: str = SAFETENSORS_FILE, gated: bool = Fal
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """The tensors of a file, mapped rather than read where its format allows. No code in it is run."""
+    """Return the tensors of a file, memory-mapped where its format allows. No code in it is run."""
     advice = f"{path} is damaged, or holds more than a model's tensors. Delete it and download it again."
     try:
         if path.suffix == ".safetensors":
