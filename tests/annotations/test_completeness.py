@@ -1,15 +1,17 @@
 """Where unmarked tissue counts as background."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import shapely
 from drawings import arcs, asap, imagescope, layer, region, square
-from helpers import feature, geojson, noise, read_one
+from helpers import feature, geojson, noise, pyramid, read_one
 from shapely import box
 
 from fewslide import InputError
+from fewslide.annotations.completeness import complete_for_outlines
 from fewslide.annotations.conventions import Conventions
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED
@@ -219,3 +221,23 @@ def test_a_few_cells_do_not_vouch_for_a_long_core(tmp_path):
     picture = np.full((300, 8000, 3), 245, np.uint8)
     picture[50:250, 50:7950] = noise((7900, 200))
     assert labelled(read(tmp_path, cells([(500, 100), (4000, 200), (7000, 150)]), picture=picture)[0]) == 300
+
+
+@pytest.mark.parametrize(
+    ("mpp", "outlines", "stated", "is_whole"),
+    [
+        (8, [(10, 10, 20), (50, 10, 20), (10, 50, 20)], None, False),
+        (8, [(10, 10, 20), (50, 10, 20), (10, 50, 20)], True, True),
+        (1, [(10, 10, 20), (50, 10, 20), (10, 50, 20)], None, True),
+        (8, [(10, 10, 5), (50, 10, 5), (0, 0, 600)], None, True),
+        (8, [(x, y, 20) for x, y in ALL_OVER], None, True),
+    ],
+)
+def test_outlines_in_a_corner_do_not_fill_a_large_picture(tmp_path, mpp, outlines, stated, is_whole):
+    xyxy = np.array([(x, y, x + side, y + side) for x, y, side in outlines], float)
+    slide, no_regions = pyramid(tmp_path / "a.tif", TISSUE, mpp), Mock(complete=np.array([]), boundaries=[])
+    complete = complete_for_outlines(xyxy, no_regions, slide, True, stated)
+    assert (shapely.area(complete.polygons.tolist()).sum(), complete.is_partial) == (
+        SIDE**2 * is_whole,
+        not is_whole,
+    )

@@ -115,3 +115,12 @@ def test_other_spreadsheets_get_the_way_out(tmp_path, book, name, message):
     (tmp_path / name).write_bytes(b"\xd0\xcf\x11\xe0")
     with pytest.raises(InputError, match=message):
         read(tmp_path, name=name)
+
+
+def test_hidden_rows_of_slides_are_refused(tmp_path, book):
+    book.active.insert_rows(1)
+    book.active.row_dimensions[1].hidden = book.active.row_dimensions[9].hidden = True
+    assert read(tmp_path, book) == EXPECTED
+    book.active.row_dimensions[4].hidden = True
+    with pytest.raises(InputError, match=r"hidden or filtered rows \(4\)"):
+        read(tmp_path, book)

@@ -144,6 +144,8 @@ def complete_for_outlines(
     has_regions = len(regions.complete) or len(regions.boundaries)
     if stated is None and has_regions:
         return _in_regions(xyxy, regions, stated, between_marks=False)
+    if whole_image and stated is None and not _outlines_fill_image(xyxy, slide):
+        return CompleteArea(regions.complete, is_partial=True)
     if stated or whole_image:
         return complete_for_objects(xyxy, regions, slide, whole_image, stated is not False)
     return CompleteArea(regions.complete)
@@ -175,7 +177,7 @@ def _fills_image(spread: _Spread, slide: Slide) -> bool:
 
     A field of view may hold few objects, or hold them on one side, so only a crowded corner is doubted.
     """
-    is_field = slide.size[0] * slide.size[1] * (slide.mpp / 1000) ** 2 <= FIELD_MM2
+    is_field = _is_field(slide)
 
     def fills(points: np.ndarray) -> bool:
         if not is_field:
@@ -186,6 +188,23 @@ def _fills_image(spread: _Spread, slide: Slide) -> bool:
         return True
     tissue = find_tissue(slide, True)
     return fills(_sample(tissue.pixels) * tissue.scale)
+
+
+def _outlines_fill_image(xyxy: np.ndarray, slide: Slide) -> bool:
+    """Whether to believe a format that promises every outline of a flat image.
+
+    A tumour may lie to one side of a field of view, so only a larger picture is doubted.
+    """
+    if not len(xyxy) or _is_field(slide) or _fills_image(_Spread(xyxy), slide):
+        return True
+    tissue = find_tissue(slide, True)  # The spread takes no account of a few large outlines among small ones.
+    points = shapely.points(_sample(tissue.pixels) * tissue.scale)
+    inside = np.unique(shapely.STRtree(points).query(shapely.box(*xyxy.T))[1])
+    return len(inside) >= len(points) / 3
+
+
+def _is_field(slide: Slide) -> bool:
+    return slide.size[0] * slide.size[1] * (slide.mpp / 1000) ** 2 <= FIELD_MM2
 
 
 def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteArea:

@@ -23,6 +23,13 @@ from fewslide.cli.shared import (
 )
 
 app = typer.Typer()
+AllowCoarse = Annotated[
+    bool, typer.Option("--allow-coarse", help="Also take slides far coarser than the model.")
+]
+AllowAnyColours = Annotated[
+    bool,
+    typer.Option("--allow-any-colours", help="Also take grey, dark or colour slides if the model saw none."),
+]
 
 
 @app.command()
@@ -63,9 +70,8 @@ def predict(
     out: Out,
     slide_mpp: SlideMpp = None,
     force_mpp: ForceMpp = None,
-    allow_coarse: Annotated[
-        bool, typer.Option("--allow-coarse", help="Also predict slides far coarser than the model.")
-    ] = False,
+    allow_coarse: AllowCoarse = False,
+    allow_any_colours: AllowAnyColours = False,
     confidence: Annotated[float | None, typer.Option(help="A detector's threshold, from 0 to 1.")] = None,
     device: DeviceName = "auto",
     ray: Ray = None,
@@ -79,6 +85,7 @@ def predict(
             slide_mpp=slide_mpp,
             force_mpp=force_mpp,
             allow_coarse=allow_coarse,
+            allow_any_colours=allow_any_colours,
             confidence=confidence,
             device=device,
             ray=ray,
@@ -87,10 +94,19 @@ def predict(
 
 
 @app.command()
-def evaluate(model: ModelFolder, study: StudyFile, out: Out, device: DeviceName = "auto") -> None:
+def evaluate(
+    model: ModelFolder,
+    study: StudyFile,
+    out: Out,
+    allow_coarse: AllowCoarse = False,
+    allow_any_colours: AllowAnyColours = False,
+    device: DeviceName = "auto",
+) -> None:
     """Score a model on a study's test rows."""
     with working():
-        result = fewslide.evaluate(model, study, out, device=device)
+        result = fewslide.evaluate(
+            model, study, out, allow_coarse=allow_coarse, allow_any_colours=allow_any_colours, device=device
+        )
     typer.echo(result)
 
 

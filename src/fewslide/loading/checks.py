@@ -11,6 +11,7 @@ from fewslide.annotations.labels import Labels
 from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError, Problems
 from fewslide.files import recall
+from fewslide.inference.domain import Domain
 from fewslide.loading.study import gather_study
 from fewslide.methods import METHODS
 from fewslide.methods.applying import swarms_of
@@ -21,9 +22,8 @@ from fewslide.planning.plan import Plan, make_plan
 from fewslide.progress import track
 from fewslide.slides.damage import DamagedSlideError
 from fewslide.slides.duplicates import copies
+from fewslide.slides.modality import Modality, modality_of, preview
 from fewslide.slides.rasters import Area
-from fewslide.slides.thumbnails import thumbnail
-from fewslide.slides.tissue import OVERVIEW_MPP, tissue_pixels
 from fewslide.study.settings import Settings
 from fewslide.study.study import Study
 from fewslide.study.table import Row
@@ -32,8 +32,6 @@ from fewslide.tasks import TASKS
 MPP_FACTOR = 3
 """How far a slide's resolution may be from the cohort's median. A mix of 20x and 40x is within it."""
 MAX_OFF_TISSUE = 2 / 3
-TISSUE_SIDE = 512
-DARKEST_BRIGHTFIELD = 40
 
 
 @dataclass
@@ -47,16 +45,31 @@ class Inspection:
     plan: Plan | None = None
     tissue: dict[Row, Area] = field(default_factory=dict)
     """A coarse tissue mask of each annotated slide."""
+    modalities: dict[Row, Modality | None] = field(default_factory=dict)
+    domain: Domain | None = None
+    """That of the model which the study would train."""
+
+    def look_at(self, row: Row) -> None:
+        self.tissue[row], self.modalities[row] = preview(row.slide)
+        if self.modalities[row] == "dark":
+            self.notes.append(f"{row.name} is mostly dark. It may be fluorescence that was saved as RGB.")
 
 
 def checked(
-    path: Path, overrides: Mapping[str, Any] | None = None, *, to_train: bool = True
+    path: Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    to_train: bool = True,
+    for_any_method: bool = False,
 ) -> tuple[Study, Cohort]:
     """Return the study and its cohort, or raise an InputError that lists all their problems.
 
     A few damaged slides that training can do without are no obstacle. The cohort lists them as `damaged`.
+    With `for_any_method`, the unannotated slides are checked even if the study's method uses none.
     """
     found = inspect(path, overrides, to_train=to_train)
+    if not found.problems.found:
+        check_unannotated(found, every_slide=True, for_any_method=for_any_method)
     if found.problems.found:
         found.problems.raise_any()
     assert found.study and found.cohort
@@ -79,7 +92,7 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
     for sample in track(cohort.annotated + cohort.test, "Looking at annotated slides", quiet=True):
         row = sample.row
         try:
-            found.tissue[row] = rough_tissue(row, notes)
+            found.look_at(row)
         except DamagedSlideError as error:
             problems.add(row.place, error, damage=row.is_spare)
             cohort = cohort.without(row, problems.damaged)
@@ -91,8 +104,41 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
             )
     found.cohort = cohort
     if to_train:
+        _check_test_slides(found, study.settings, cohort)
         _plan(found, study, cohort)
     return found
+
+
+def _unannotated_in_use(settings: Settings, cohort: Cohort, for_any_method: bool = False) -> list[Row]:
+    sites, method = settings.adapt_sites, METHODS[settings.method]
+    is_used = for_any_method or method.makes_pseudo_labels or method.without_unannotated is not None
+    return [row for row in cohort.unannotated if is_used and (sites is None or row.site in sites)]
+
+
+def _check_test_slides(found: Inspection, settings: Settings, cohort: Cohort) -> None:
+    """Add a problem for each test slide that `predict` would refuse, once the model is trained."""
+    annotated = [sample.row for sample in cohort.annotated]
+    mpps = [row.slide.mpp for row in annotated + _unannotated_in_use(settings, cohort)]
+    modalities = frozenset(filter(None, map(found.modalities.get, annotated)))
+    domain = found.domain = Domain(max(settings.mpp, float(np.median(mpps or [0]))), modalities)
+    for row in (sample.row for sample in cohort.test if mpps):
+        with found.problems.catching(row.place):
+            found.notes += domain.check_resolution(row.slide)
+            found.notes += domain.check_modality(row.slide, found.modalities[row])
+
+
+def check_unannotated(found: Inspection, *, every_slide: bool, for_any_method: bool = False) -> None:
+    """Add a problem for each slide that would get pseudo-labels from a model that never saw its modality.
+
+    Without `every_slide`, only those that were looked at are checked.
+    """
+    if not (found.domain and found.study and found.cohort):
+        return
+    rows = _unannotated_in_use(found.study.settings, found.cohort, for_any_method)
+    for row in track(rows, "Looking at unannotated slides", quiet=True):
+        modality = modality_of(row.slide) if every_slide else found.modalities.get(row)
+        with found.problems.catching(row.place):
+            found.notes += found.domain.check_modality(row.slide, modality)
 
 
 def _plan(found: Inspection, study: Study, cohort: Cohort) -> None:
@@ -171,15 +217,6 @@ def _note_resolutions(study: Study, notes: list[str]) -> None:
             f"The mpp column, not the file, gives the resolution of {len(overridden)} slides, "
             f"such as {overridden[0]}."
         )
-
-
-def rough_tissue(row: Row, notes: list[str]) -> Area:
-    slide = row.slide
-    side = min(max(round(max(slide.size) * slide.mpp / OVERVIEW_MPP), 16), TISSUE_SIDE)
-    picture, scale = thumbnail(slide, side)
-    if np.median(picture) < DARKEST_BRIGHTFIELD:
-        notes.append(f"{row.name} is mostly dark. If it is fluorescence saved as RGB, remove its row.")
-    return Area(tissue_pixels(picture, scale * slide.mpp), scale)
 
 
 def _share_off_tissue(labels: Labels, tissue: Area, settings: Settings) -> float:

@@ -12,6 +12,7 @@ from fewslide.files import read_json, write_json
 from fewslide.models.bundle import CONFIG
 from fewslide.progress import track
 from fewslide.slides.duplicates import fingerprints, unit_length
+from fewslide.slides.modality import Modality, modality_of
 from fewslide.slides.slide import Slide
 from fewslide.version import VERSION
 
@@ -26,20 +27,22 @@ class Provenance(BaseModel):
     fingerprints: list[str]
     """A fingerprint of each slide's pixels, in base64."""
     median_slide_mpp: float
+    modalities: list[Modality] = []
     has_swarms: bool = False
     """Whether other hospitals' swarms taught it too. Their slides are not known."""
 
     @classmethod
     def of(cls, slides: Sequence[Slide], has_swarms: bool) -> "Provenance":
         found = sorted(
-            (slide.key, fingerprints(slide)[0].tobytes())
+            (slide.key, fingerprints(slide)[0].tobytes(), modality_of(slide))
             for slide in track(slides, "Fingerprinting slides", quiet=True)
         )
         return cls(
             fewslide=VERSION,
-            slide_keys=[key for key, _ in found],
-            fingerprints=[base64.b64encode(fingerprint).decode() for _, fingerprint in found],
+            slide_keys=[key for key, _, _ in found],
+            fingerprints=[base64.b64encode(fingerprint).decode() for _, fingerprint, _ in found],
             median_slide_mpp=float(f"{np.median([slide.mpp for slide in slides]):.3g}"),
+            modalities=sorted({modality for _, _, modality in found if modality}),
             has_swarms=has_swarms,
         )
 

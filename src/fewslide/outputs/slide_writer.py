@@ -8,11 +8,11 @@ from typing import Any
 
 from fewslide.annotations.geojson_writer import write_geojson
 from fewslide.errors import InputError, explaining_lack_of_memory
+from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable
 from fewslide.models.device import Device
-from fewslide.progress import say
 from fewslide.report.pictures import OVERLAY_SIDE, overlay
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.study.sorting import GEOJSON, OVERLAY
@@ -24,6 +24,7 @@ class SlideWriter:
     device: str
     confidence: float | None
     folder: Path
+    domain: Domain
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -43,9 +44,10 @@ class SlideWriter:
 
     def _write(self, stem: str, slide: SalvagedSlide) -> list[dict[str, Any]]:
         config, task = self.predictor.config, self.predictor.task
+        notes = self.domain.check(slide)
         view, tissue = slide.at(config.mpp), task.stitching.tissue(slide, config)
         if not tissue.pixels.any():
-            say(f"Note: no tissue was found on {slide.path.name}.")
+            notes.append(f"No tissue was found on {slide.path.name}, so nothing was measured.")
         predicted = self.predictor.predict(slide, tissue, self.confidence)
         unreadable = Unreadable(slide.losses.parts)
         predicted = unreadable.taken_from(predicted)
@@ -57,4 +59,6 @@ class SlideWriter:
         features = chain(task.outputs.features(predicted, view, config), unreadable.features())
         write_geojson(self.folder / (stem + GEOJSON), features)
         lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
-        return [row | lost for row in task.outputs.summary_rows(predicted, view, config)]
+        start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
+        end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": " ".join(notes)}
+        return [start | row | lost | end for row in task.outputs.summary_rows(predicted, view, config)]

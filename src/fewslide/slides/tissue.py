@@ -19,6 +19,8 @@ GAP_UM = 120
 """Gaps narrower than this are closed. It spans a fat cell, whose walls are all that is stained."""
 HOLE_MM2 = 0.1
 SPECK_MM2 = 0.005
+SECTION_MM2 = 0.02, 1.0
+"""A smaller piece than the first is never a section, and a larger one than the second always is."""
 DUST_MM2 = 0.0002
 """Smaller specks are removed before gaps are closed, which would join them into islands."""
 CLEFT_UM = 20
@@ -147,3 +149,9 @@ def find_sections(tissue: Area) -> np.ndarray:
         return np.ones(pieces.shape, np.int32)
     nearest = ndimage.distance_transform_edt(pieces == 0, return_distances=False, return_indices=True)
     return pieces[tuple(nearest)]
+
+
+def without_specks(sections: np.ndarray, tissue: Area, slide_mpp: float) -> np.ndarray:
+    """The numbers of the `sections` that have a tenth of the largest one's area, within SECTION_MM2."""
+    mm2 = np.bincount(sections[tissue.pixels], minlength=1) * (tissue.scale * slide_mpp / 1000) ** 2
+    return np.flatnonzero(mm2 >= np.clip(mm2.max() / 10, *SECTION_MM2))

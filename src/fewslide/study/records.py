@@ -8,7 +8,7 @@ from pathlib import Path
 from fewslide.errors import InputError, did_you_mean
 from fewslide.files import read_text
 from fewslide.study.cases import visible_text
-from fewslide.study.workbook import WORKBOOK_SUFFIXES, FaultyCell, read_workbook
+from fewslide.study.workbook import WORKBOOK_SUFFIXES, FaultyCell, HiddenRow, read_workbook
 
 COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected")
 _SYNONYMS = {
@@ -65,6 +65,12 @@ def read_records(path: Path, notes: list[str]) -> list[Record]:
             records.append((number, cells))
     if not records:
         raise InputError("the table lists no slides.")
+    if hidden := [str(number) for number, _ in records if isinstance(lines[number - 1], HiddenRow)]:
+        numbers = ", ".join(hidden[:10]) + ", ..." * (len(hidden) > 10)
+        raise InputError(
+            f"it has hidden or filtered rows ({numbers}), which may or may not belong to the study. "
+            "Show them, or delete them."
+        )
     return records
 
 

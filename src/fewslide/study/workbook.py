@@ -16,6 +16,10 @@ class FaultyCell(str):
     """Stands for a cell whose value is lost. The text gives the cause and the way out."""
 
 
+class HiddenRow(list[str]):
+    """The cells of a row that is hidden, by hand or by a filter."""
+
+
 def read_workbook(path: Path) -> dict[str, list[list[str]]]:
     """Return the rows of each visible sheet, by the sheet's name."""
     import openpyxl  # It is slow to import, and most tables are CSV.
@@ -42,7 +46,8 @@ def _rows(values: Any, formulas: Any) -> list[list[str]]:
         for row in spanned:
             row += [""] * (merged.min_col - len(row))
             row[column] = spanned[0][column]
-    return rows
+    hidden = {number for number, row in formulas.row_dimensions.items() if row.hidden or row.height == 0}
+    return [HiddenRow(row) if number in hidden else row for number, row in enumerate(rows, 1)]
 
 
 def _text(cell: Any, formulas: Any) -> str:

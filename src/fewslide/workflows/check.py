@@ -14,7 +14,7 @@ from fewslide.cohort.cohort import Cohort
 from fewslide.cohort.counts import Counts, class_table, site_table, slide_table
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
-from fewslide.loading.checks import Inspection, inspect, rough_tissue
+from fewslide.loading.checks import Inspection, check_unannotated, inspect
 from fewslide.methods.applying import expected_work
 from fewslide.models.device import Device
 from fewslide.planning.estimate import Estimate, estimate, in_words
@@ -117,12 +117,13 @@ def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> Non
         [row for row in rows if is_quick(row.slide)], "Looking at unannotated slides", quiet=True
     ):
         try:
-            found.tissue[row] = rough_tissue(row, found.notes)
+            found.look_at(row)
         except DamagedSlideError as error:
             found.problems.add(row.place, error, damage=True)
             continue
         if study.settings.tissue and not found.tissue[row].pixels.any():
             found.notes.append(f"No tissue was found on {row.name}. If it has some, set tissue = false.")
+    check_unannotated(found, every_slide=False)
 
 
 def _thumbnails(found: Inspection, settings: Settings, cohort: Cohort) -> dict[str, list[tuple[Row, str]]]:

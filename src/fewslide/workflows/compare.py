@@ -129,7 +129,7 @@ class _Source:
 
     @classmethod
     def read(cls, path: Path, overrides: Mapping[str, Any], labels: str | Path | None) -> "_Source":
-        study, cohort = checked(path, {**overrides, "method": "supervised"})
+        study, cohort = checked(path, {**overrides, "method": "supervised"}, for_any_method=True)
         held_back = []
         if labels:
             other = load_study(Path(labels))

@@ -6,6 +6,7 @@ from fewslide.cohort.cohort import despite_damage
 from fewslide.cohort.leaks import refuse_leaks
 from fewslide.errors import InputError, listed
 from fewslide.files import OutputFolder
+from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.loading.checks import checked
@@ -16,9 +17,18 @@ from fewslide.progress import say
 from fewslide.study.classes import require_same_classes
 
 
-def evaluate(model: str | Path, study: str | Path, out: str | Path, *, device: str = "auto") -> Result:
+def evaluate(
+    model: str | Path,
+    study: str | Path,
+    out: str | Path,
+    *,
+    allow_coarse: bool = False,
+    allow_any_colours: bool = False,
+    device: str = "auto",
+) -> Result:
     """Score a model on a study's test rows, and write metrics.json and report.html into `out`.
 
+    It refuses the slides that `predict` refuses, and has the same options to allow them.
     If a few slides cannot be read, the others are scored before an InputError lists them.
     """
     source = model_folder(Path(model))
@@ -30,7 +40,8 @@ def evaluate(model: str | Path, study: str | Path, out: str | Path, *, device: s
             listed(cohort.damaged + cohort.unscored) or "Put 'test' in the split column of those to score."
         )
         raise InputError(f"{study} has no annotated test slide that can be scored. {way_out}")
-    notes = [*refuse_leaks(source, [sample.row for sample in cohort.test]), *loaded.notes]
+    rows, domain = [sample.row for sample in cohort.test], Domain.of(source, allow_coarse, allow_any_colours)
+    notes = [*refuse_leaks(source, rows), *domain.check_rows(rows), *loaded.notes]
     for note in notes:
         say(f"Note: {note}")
     facts = {"model": model_name(source), "notes": notes}

@@ -10,9 +10,9 @@ from fewslide.cohort.leaks import refuse_leaks
 from fewslide.errors import InputError
 from fewslide.evidence.mistakes import places_to_explain
 from fewslide.files import OutputFolder
+from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
-from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
 from fewslide.inference.scoring import ScoredSlide, labelled_share, main_scores, score_slides
 from fewslide.loading.checks import checked
 from fewslide.metrics.bootstrap import mean_of_defined
@@ -21,6 +21,7 @@ from fewslide.models.device import Device
 from fewslide.outputs.findings import Findings, publish, reserve
 from fewslide.report.explain import ShownModel, described, explanation_page
 from fewslide.report.html import counted, coverage
+from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.rasters import Area
 from fewslide.slides.slide import Slide
 from fewslide.study.classes import class_index, require_same_classes
@@ -74,8 +75,9 @@ def explain(
             truth = {item.sample.row: item.sample.labels for item in scored_slides[0]}
             predicted = [{item.sample.row: item.predicted for item in own} for own in scored_slides]
         else:
-            slide = open_for_model(source, learnt_mpp(folders[0]), slide_mpp, force_mpp, allow_coarse=True)
-            notes += filter(None, [coarseness(slide, learnt_mpp(folders[0]))])
+            slide = SalvagedSlide.open(source, force_mpp, "with --slide-mpp", slide_mpp)
+            for path in folders:
+                notes += Domain.of(path, allow_coarse=True, allow_any_colours=True).check(slide)
             place, predicted = _on_slide(predictors, slide, at, only)
             places, headline = [place], f"Where the model looked for {config.classes[place.explained]}."
         # Loaded afresh, since a network that has predicted may hold tensors that allow no gradients.
@@ -96,8 +98,9 @@ def _on_study(
     study, cohort = checked(path, to_train=False)
     require_same_classes(study.settings, predictors[0].config, path, "the model")
     notes += [*cohort.left_out, *study.notes]
+    rows = [sample.row for sample in cohort.test]
     for model in models:
-        notes += refuse_leaks(model, [sample.row for sample in cohort.test])
+        notes += refuse_leaks(model, rows) + Domain.of(model).check_rows(rows)
     if not cohort.test:
         notes.append(
             "There is no annotated test slide. These are train rows, which the model may have learnt."

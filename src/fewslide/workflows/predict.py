@@ -8,7 +8,7 @@ from typing import Any
 
 from fewslide.errors import InputError, Problems, listed
 from fewslide.files import OutputFolder
-from fewslide.inference.resolution import coarseness, learnt_mpp, open_for_model
+from fewslide.inference.domain import Domain
 from fewslide.models.bundle import model_folder, model_name
 from fewslide.outputs.prediction_folder import PredictionFolder
 from fewslide.outputs.slide_writer import SlideWriter
@@ -30,6 +30,7 @@ def predict(
     slide_mpp: float | None = None,
     force_mpp: float | None = None,
     allow_coarse: bool = False,
+    allow_any_colours: bool = False,
     confidence: float | None = None,
     device: str = "auto",
     ray: str | None = None,
@@ -37,24 +38,27 @@ def predict(
     """Predict on slides or folders of slides, and return their rows of `out`/summary.csv.
 
     `slide_mpp` is the resolution of slides that state none, and `force_mpp` overrides those that do.
-    Slides much coarser than the model are refused without `allow_coarse`. `confidence` overrides a detector's
-    threshold. `ray` is "local" or a cluster's address, on which the slides are predicted side by side.
+    Slides much coarser than the model are refused without `allow_coarse`, and grey or dark ones of a kind
+    that it never saw without `allow_any_colours`. `confidence` overrides a detector's threshold.
+    `ray` is "local" or a cluster's address, on which the slides are predicted side by side.
     If some slides fail, in whole or in part, the rest are finished before an InputError lists the failures.
     """
     paths = _slide_files([slides] if isinstance(slides, str | Path) else slides)
     source, scratch = model_folder(Path(model)), Path(out) / SCRATCH
-    writer = SlideWriter(source, device, confidence, scratch)
+    domain = Domain.of(source, allow_coarse, allow_any_colours)
+    writer = SlideWriter(source, device, confidence, scratch, domain)
     config = writer.predictor.config  # A damaged model is refused once, and not for each slide.
     threshold = writer.predictor.task.calibration.thresholds(config, confidence)
     maker = {"model": model_name(source), **threshold, "fewslide": VERSION}
-    problems, usual_mpp, opened = Problems(), learnt_mpp(source), dict[str, SalvagedSlide]()
+    problems, opened = Problems(), dict[str, SalvagedSlide]()
 
     with OutputFolder(Path(out)) as folder, _scratch(scratch):
         results = PredictionFolder(folder, maker)
         for path in track(paths, "Opening slides", quiet=True):
             with problems.catching(path):
                 try:
-                    slide = open_for_model(path, usual_mpp, slide_mpp, force_mpp, allow_coarse)
+                    slide = SalvagedSlide.open(path, force_mpp, "with --slide-mpp", slide_mpp)
+                    domain.check_resolution(slide)
                 except InputError:
                     results.clear_if_replaced(path)
                     raise
@@ -69,11 +73,9 @@ def predict(
                 with problems.catching(slide.path):
                     if isinstance(outcome, InputError):
                         raise outcome
-                    if note := coarseness(slide, usual_mpp):
+                    if note := outcome[0]["note"]:
                         say(f"Note: {note}")
-                    start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
-                    end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": note}
-                    results.add(stem, scratch, [start | row | end for row in outcome])
+                    results.add(stem, scratch, outcome)
         results.write_summary()
     for stem, slide in opened.items():
         with problems.catching(slide.path):

@@ -89,4 +89,5 @@ SWARM = Method(
     without_unannotated="supervised",
     needs_frozen_encoder=True,
     makes_pseudo_labels=True,
+    learns_from_validation=True,
 )

@@ -11,7 +11,7 @@ from fewslide.annotations.geojson_writer import predicted_features
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.slides.slide import View
-from fewslide.slides.tissue import find_sections, find_tissue
+from fewslide.slides.tissue import find_sections, find_tissue, without_specks
 from fewslide.study.sorting import GALLERY
 from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.detection.pictures import gallery
@@ -26,18 +26,24 @@ def features(predicted: Labels, view: View, config: ModelConfig, editable: bool 
 
 
 def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:
-    """Return a row for each section with objects. There is no total: serial sections repeat objects."""
+    """Return a row for each section, or speck with objects. Serial sections repeat objects, so no total."""
     tissue = find_tissue(view.slide, True)
     sections = find_sections(tissue)
     boxes = first_choices(predicted.boxes)
     centres = boxes.centres
     section_of = pixel_at_centres(sections, centres / tissue.scale)
+    listed = np.union1d(section_of, without_specks(sections, tissue, view.slide.mpp))
     rows = []
-    for number, section in enumerate(np.unique(section_of) if len(centres) else [1], 1):
+    for number, section in enumerate(listed if len(listed) else [1], 1):
         inside = section_of == section
         counts = np.bincount(boxes.classes[inside], minlength=len(config.classes)).tolist()
         total = sum(counts)
-        x, y = centres[inside].mean(axis=0).round().astype(int).tolist() if total else (None, None)
+        points = (
+            centres[inside]
+            if total
+            else np.argwhere((sections == section) & tissue.pixels)[:, ::-1] * tissue.scale
+        )
+        x, y = points.mean(axis=0).round().astype(int).tolist() if len(points) else (None, None)
         row: dict[str, Any] = {"section": number, "centre x": x, "centre y": y, "objects": total}
         for name, count in zip(config.classes, counts, strict=True):
             row |= {f"{name} count": count, f"{name} share": round(count / total, 4) if total else None}
