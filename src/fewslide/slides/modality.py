@@ -39,7 +39,8 @@ def modality_of(slide: Slide) -> Modality | None:
 
 def _modality(picture: np.ndarray, tissue: np.ndarray) -> Modality | None:
     darkest = picture.min(axis=2)
-    has_lit_field = (darkest >= 100).mean() >= 0.1  # As a photograph through an eyepiece has, in black.
+    is_lit = (darkest >= 100) & (picture.max(axis=2) >= 170)
+    has_lit_field = is_lit.mean() >= 0.1  # A photograph through an eyepiece has one, with black round it.
     if (np.median(picture) < DARKEST_BRIGHTFIELD or np.median(darkest) < 16) and not has_lit_field:
         return "dark"
     if not tissue.any():
