@@ -55,6 +55,5 @@ def test_no_further_module_imports_from_one_tasks_folder():
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(FOLDERS)
     }
     teachers = {"methods/auto/detection.py", "methods/auto/segmentation.py"}
-    yolo = {"runs/fitting.py", "training/yolo.py"}
-    first_choices_of_boxes = {"inference/predictor.py", "runs/run.py"}
-    assert importers <= teachers | yolo | first_choices_of_boxes
+    yolo = {"runs/fitting.py", "training/yolo.py", "workflows/download.py"}
+    assert importers <= teachers | yolo
