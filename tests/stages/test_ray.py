@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 import fewslide
 from fewslide.cohort.cohort import Cohort
 from fewslide.loading.study import load_study
+from fewslide.methods import METHODS
 from fewslide.methods.applying import start_run
 from fewslide.stages.cache import Stages
 from fewslide.stages.cluster import on_ray, spread
@@ -113,8 +114,7 @@ def test_trials_side_by_side_share_their_teacher_and_score_as_here(address, kidn
 def fitted(study, folder, settings, method="supervised"):
     loaded = load_study(study, BRIEF | settings)
     run = start_run(loaded, Cohort.read(loaded), Stages(folder / "stages"))
-    unlabelled = [run.tissue(row) for row in run.unannotated] if method == "mean-teacher" else ()
-    return run.fit("Model", run.annotated, unlabelled=unlabelled)
+    return METHODS[method].recipe(run).model
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
