@@ -103,7 +103,12 @@ def test_the_swarm_and_its_predictions_are_those_of_a_local_run(address, tumour_
 
 def test_trials_side_by_side_share_their_teacher_and_score_as_here(address, kidney_study, tmp_path):
     compare = partial(
-        fewslide.compare, kidney_study, methods="supervised,auto,gan", repeats=1, settings=BRIEF
+        fewslide.compare,
+        kidney_study,
+        methods="supervised,auto,gan",
+        repeats=1,
+        settings=BRIEF,
+        equal_time=False,  # Its steps follow the clock, so they differ between two runs.
     )
     here, there = compare(tmp_path / "here"), compare(tmp_path / "there", ray=address)
     assert there.results["scores"] == here.results["scores"]
