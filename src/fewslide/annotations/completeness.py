@@ -12,9 +12,11 @@ import shapely
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from fewslide.annotations.conventions import REGION
 from fewslide.annotations.convert import Overlay, ShapeRaster
 from fewslide.annotations.regions import FIELD_MM2, Regions
 from fewslide.annotations.shapes import polygons_of
+from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED, Area, Raster, Without
 from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import find_sections, find_tissue
@@ -141,6 +143,8 @@ def complete_for_outlines(
     xyxy: np.ndarray, regions: Regions, slide: Slide, whole_image: bool, stated: bool | None
 ) -> CompleteArea:
     """Return the area in which all that is not outlined is the fill class. Outlines alone give none."""
+    if regions.for_classes:
+        raise InputError(f"it has regions for some classes only, which are for detection. Name them {REGION}.")
     has_regions = len(regions.complete) or len(regions.boundaries)
     if stated is None and has_regions:
         return _in_regions(xyxy, regions, stated, between_marks=False)

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal
 
+from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED
 
 REGION, IGNORE = "Region*", "Ignore*"
+REJECTED = "Rejected*"
+"""The class of a detection that someone has looked at, and found to be no object."""
 EMPTY = "Empty*"
 """The class of a region that someone has searched, and found nothing in."""
 LabelField = Literal["auto", "layer", "attribute", "text", "colour"]
@@ -23,7 +26,7 @@ _REGIONS = re.compile(
 )
 _BOUNDARIES = re.compile(rf"(?:tumou?r(?:bed|bulk)|tissue(?:outline|boundary|border)){_NUMBER}")
 _IGNORED = re.compile(
-    r".*\*(?::.*)?|(?:ignored?|excluded?|exclusions?|unlabell?ed|unannotated|notannotated"
+    r".*\*(?::.*)?|rejected|(?:ignored?|excluded?|exclusions?|unlabell?ed|unannotated|notannotated"
     rf"|do(?:n['\u2019]?t|not)(?:care|use))(?:area|region|zone)?s?{_NUMBER}"
 )
 """QuPath ignores every class that ends in a star. LabelMe's `__ignore__` is among the others."""
@@ -73,6 +76,18 @@ class Conventions:
     def is_boundary(self, name: str | None) -> bool:
         """Whether the name marks a region that need not be fully annotated, as Tumor bed does."""
         return self._has_role(name, _BOUNDARIES)
+
+    def region_classes(self, name: str | None) -> frozenset[int]:
+        """Return the classes that a region such as "Region*: a, b" is complete for, if not for all."""
+        role, _, rest = (name or "").partition(":")
+        if normalise_name(role) != normalise_name(REGION):
+            return frozenset()
+        names = [rest] if self.lists(rest) else re.split("[:,;]", rest)
+        indices = {self._values.get(self._resolved(part)) for part in names}
+        if None in indices and len(indices) > 1:
+            raise InputError(f"the region {name!r} names something that is no class of the study.")
+        is_partial = None not in indices and len(indices) < len(self.classes)
+        return frozenset(index for index in indices if index is not None and is_partial)
 
     def lists(self, name: str | None) -> bool:
         """Whether the study itself has the name, as a class or an alias."""

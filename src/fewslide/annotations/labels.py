@@ -1,10 +1,11 @@
 """A slide's labels, annotated or predicted, in the form that both tasks share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from fewslide.annotations.radii import RAYS, outlines_from
 from fewslide.slides.grid import Bounds
 from fewslide.slides.rasters import MaskFile, Raster
 from fewslide.slides.slide import View
@@ -16,17 +17,32 @@ class Boxes:
     xyxy: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
     classes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    radii: np.ndarray | None = None
+    """(N, RAYS), if any object has an outline. A row of NaN is an object with a box alone."""
 
     def __len__(self) -> int:
         return len(self.xyxy)
 
     def __getitem__(self, chosen: np.ndarray) -> "Boxes":
-        return Boxes(self.xyxy[chosen], self.classes[chosen], self.scores[chosen])
+        radii = None if self.radii is None else self.radii[chosen]
+        return Boxes(self.xyxy[chosen], self.classes[chosen], self.scores[chosen], radii)
 
     @classmethod
     def joined(cls, parts: "list[Boxes]") -> "Boxes":
         columns = zip(*((part.xyxy, part.classes, part.scores) for part in [cls(), *parts]), strict=True)
-        return cls(*map(np.concatenate, columns))
+        joined = cls(*map(np.concatenate, columns))
+        if all(part.radii is None for part in parts):
+            return joined
+        return replace(joined, radii=np.concatenate([part.radii_or_nan for part in parts]))
+
+    @property
+    def radii_or_nan(self) -> np.ndarray:
+        return np.full((len(self), RAYS), np.nan, np.float32) if self.radii is None else self.radii
+
+    @property
+    def polygons(self) -> np.ndarray:
+        """Each object's outline, or else its box."""
+        return outlines_from(self.xyxy, self.radii)
 
     @property
     def centres(self) -> np.ndarray:
@@ -37,7 +53,7 @@ class Boxes:
         return self.xyxy[:, 2:] - self.xyxy[:, :2]
 
     def placed(self, xyxy: np.ndarray) -> "Boxes":
-        return Boxes(xyxy, self.classes, self.scores)
+        return replace(self, xyxy=xyxy)
 
     def clipped(self, bounds: Bounds) -> "Boxes":
         return self.placed(np.clip(self.xyxy, bounds[:2] * 2, bounds[2:] * 2))
@@ -52,10 +68,15 @@ class Labels:
 
     area: Raster
     boxes: Boxes = field(default_factory=Boxes)
+    complete_classes: np.ndarray | None = None
+    """If an area is complete for some classes only: (256, C), which those are for each value of `area`."""
+    is_scattered: bool = False
+    """True for marks with no fully annotated area round them, which can teach but cannot give a count."""
 
     def save(self, folder: Path, view: View) -> None:
         write_mask(folder / "area.tif", self.area, view, pyramid=False)
-        np.savez(folder / "boxes.npz", **vars(self.boxes))
+        columns = {name: column for name, column in vars(self.boxes).items() if column is not None}
+        np.savez(folder / "boxes.npz", **columns)
 
     @classmethod
     def load(cls, folder: Path, view: View) -> "Labels":

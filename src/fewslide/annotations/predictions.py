@@ -38,13 +38,16 @@ class OwnPredictionError(InputError):
     """A file that is given as an annotation holds fewslide's output."""
 
 
-def drop_unreviewed(drawing: Drawing, conventions: Conventions, corrected: bool) -> None:
-    """Leave in `drawing` only the predictions that a person has reviewed, or refuse the file."""
+def drop_unreviewed(drawing: Drawing, conventions: Conventions, corrected: bool) -> bool:
+    """Leave in `drawing` only the predictions that a person has reviewed, or refuse the file.
+
+    Return whether that person changed some predictions and left others unreviewed.
+    """
     if not any(shape.predicted for shape in drawing.shapes):
-        return
+        return False
     review = _Review(drawing, conventions)
     if corrected and review.may_cover_everything():
-        return
+        return False
     accepting, skipped = review.sort_regions(corrected)
     if not (accepting or len(review.marks) or len(review.regions) > len(skipped)):
         raise OwnPredictionError(UNCORRECTED)
@@ -57,6 +60,7 @@ def drop_unreviewed(drawing: Drawing, conventions: Conventions, corrected: bool)
         for index, shape in enumerate(drawing.shapes)
         if index in kept or not (shape.predicted or index in skipped)
     ]
+    return bool(len(review.changed) and drawing.skipped[_UNREVIEWED])
 
 
 class _Review:
@@ -76,8 +80,8 @@ class _Review:
         self.regions = np.flatnonzero(by_hand & is_region & ~is_boundary)
         self._own = np.flatnonzero(by_hand & named & ~is_region)
         self._unnamed = np.flatnonzero(by_hand & ~named)
-        self._changed = np.flatnonzero(predicted & ~untouched)
-        self.marks = np.union1d(self._own, self._changed)
+        self.changed = np.flatnonzero(predicted & ~untouched)
+        self.marks = np.union1d(self._own, self.changed)
         as_lines = self.regions[shapely.get_dimensions(self._geometries[self.regions]) == 1]
         self._geometries[as_lines] = shapely.convex_hull(self._geometries[as_lines])
 
@@ -113,7 +117,7 @@ class _Review:
             return False
         if not len(self._own):
             return True
-        none_changed = not len(self._changed) and self._having(CHECKSUM).any()
+        none_changed = not len(self.changed) and self._having(CHECKSUM).any()
         drawn_over = 2 * len(self._on_predictions) >= len(self._own)
         return not (none_changed or drawn_over or self._is_earlier[self._own].any())
 
@@ -155,10 +159,10 @@ class _Review:
 
         One outline may span the slide, and mending it in a region says nothing about the rest.
         """
-        geometries = self._geometries[self._changed]
-        outlines = self._changed[~self._is_box[self._changed]]
+        geometries = self._geometries[self.changed]
+        outlines = self.changed[~self._is_box[self.changed]]
         cut = self._overlaid(shapely.intersection, self._geometries[outlines], self.regions)
-        return self._as_labels(self._changed, geometries) | self._as_labels(outlines, cut)
+        return self._as_labels(self.changed, geometries) | self._as_labels(outlines, cut)
 
     def accepted_shapes(self, regions: np.ndarray) -> dict[int, Shape]:
         """Return the untouched predictions in the regions, less what the person has marked there."""

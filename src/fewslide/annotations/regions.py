@@ -1,7 +1,7 @@
 """Finding the regions: the shapes that outline where a slide was annotated."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,8 @@ class Regions(NamedTuple):
     """How many of them had no class."""
     strays: np.ndarray
     """Shapes without a class that are no region. They may be objects whose class was forgotten."""
+    for_classes: Mapping[frozenset[int], list[shapely.Geometry]] = {}
+    """Areas in which only these classes are all marked."""
 
 
 def find_regions(
@@ -39,7 +41,7 @@ def find_regions(
     """Sort shapes with a region's name, or none, into regions. `marks` are the geometries with a class."""
     tree = shapely.STRtree(_valid_parts(marks) if shapes else [])
     complete, boundaries, unnamed, strays = [], [], [], []
-    lines = 0
+    for_classes, lines = defaultdict(list), 0
     for shape in shapes:
         is_named = conventions.is_region(shape.name)
         area = shapely.union_all(polygons_of(_closed(shape.geometry) if is_named else shape.geometry))
@@ -53,6 +55,8 @@ def find_regions(
             lines += 1
         elif conventions.is_boundary(shape.name):
             boundaries.append(area)
+        elif classes := conventions.region_classes(shape.name):
+            for_classes[classes].append(area)
         elif (
             SUGGESTION_MARK in shape.marks
             and normalise_name(shape.name or "") != normalise_name(EMPTY)
@@ -61,7 +65,7 @@ def find_regions(
             skipped[SKIPPED_SUGGESTIONS] += 1
         else:
             complete.append(area)
-    if lines and not (complete or boundaries or unnamed):
+    if lines and not (complete or boundaries or unnamed or for_classes):
         raise InputError(
             f"{lines} of its regions are points or open lines, so the annotated area is not known. "
             "Draw each as a rectangle or a closed outline."
@@ -77,6 +81,7 @@ def find_regions(
         polygons_of(np.array(boundaries)),
         len(unnamed),
         np.array(strays, object),
+        for_classes,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import shapely
 
-from fewslide.annotations.conventions import IGNORE, Conventions, normalise_name
+from fewslide.annotations.conventions import IGNORE, REJECTED, Conventions, normalise_name
 from fewslide.annotations.copies import find_originals
 from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.regions import Regions, find_regions
@@ -32,6 +32,10 @@ class Annotation:
     """True for a flat image whose format promises that every object is marked."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many shapes were not used, by the reason."""
+    is_rejected: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """For each geometry, whether it marks a detection as false. Its value is UNLABELLED."""
+    is_review: bool = False
+    """True where the marks answer single detections, and so say nothing of what lies between them."""
 
     def uncertain_areas(self, point_size_px: float = 0) -> np.ndarray:
         """Return the areas that may not be background: hulls of open lines, and shapes without a class."""
@@ -57,7 +61,7 @@ class Annotation:
 
 
 def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, corrected: bool) -> Annotation:
-    drop_unreviewed(drawing, conventions, corrected)
+    left_unreviewed = drop_unreviewed(drawing, conventions, corrected)
     if drawing.has_confidences and not corrected:
         raise InputError(
             "its lines end in a confidence, so they are a model's predictions. If someone has checked them, "
@@ -113,6 +117,7 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
             f"{cut} shapes lie mostly outside the slide, and were cut at its edge. "
             "Check that they were drawn on this scan, at its full size."
         )
+    rejected = [value == UNLABELLED and _is_rejected(drawing.shapes[i].name) for i, value in values.items()]
     return Annotation(
         geometries[list(values)],
         np.array(list(values.values()), np.int64),
@@ -120,7 +125,13 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
         found,
         drawing.complete and slide.is_flat,
         skipped,
+        np.array(rejected, bool),
+        any(rejected) or left_unreviewed,
     )
+
+
+def _is_rejected(name: str | None) -> bool:
+    return normalise_name(name or "").partition(":")[0].rstrip("*") == normalise_name(REJECTED).rstrip("*")
 
 
 def _mostly_outside(geometries: np.ndarray, slide: Slide) -> int:

@@ -160,7 +160,7 @@ def slide_key(row: Row) -> tuple[str, float]:
 def _with_inferred_aliases(study: Study, notes: list[str]) -> Study:
     """Return the study with the aliases that can be inferred from all its masks together."""
     settings, paths = study.settings, [row.annotations for row in study.rows if row.annotations]
-    aliases = inferred_aliases(paths, settings.conventions(settings.classes))
+    aliases = inferred_aliases(paths, TASKS[settings.task].labels.mask_conventions(settings))
     if aliases:
         meanings = ", ".join(f"{value} for {name}" for value, name in aliases.items())
         notes.append(f"The masks' values were taken to be {meanings}. Aliases can say otherwise.")
@@ -183,7 +183,9 @@ def _read_sample(row: Row, settings: Settings, notes: list[str]) -> Sample | Non
     labelled = masks.values() or [row.annotations]
     files = [_summary(path, path.stat().st_mtime_ns) for path in (*labelled, listing) if path]
     meaning = settings.model_dump(include={"task", "classes", *Labelling.model_fields})
-    key = digest([slide_key(row), [file.digest for file in files], list(masks), meaning, row.corrected])
+    key = digest(
+        [slide_key(row), [file.digest for file in files], list(masks), meaning, row.corrected, row.complete]
+    )
     catch_all = TASKS[settings.task].labels.classes_on_glass(settings)
     return Sample(row, labels, key, catch_all=tuple(catch_all), from_model=files[0].has_predictions)
 

@@ -10,7 +10,7 @@ from fewslide.files import read_text
 from fewslide.study.cases import visible_text
 from fewslide.study.workbook import WORKBOOK_SUFFIXES, FaultyCell, HiddenRow, read_workbook
 
-COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected")
+COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected", "complete")
 _SYNONYMS = {
     **dict.fromkeys(("slides", "slidepath"), "slide"),
     **dict.fromkeys(("annotation",), "annotations"),

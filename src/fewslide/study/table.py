@@ -37,6 +37,8 @@ class Row:
     corrected: bool
     mpp_given: bool = False
     """Whether the table, not the file, gave the slide's resolution."""
+    complete: bool | None = None
+    """Whether everything on the slide is marked, if the row says so. It overrides the study's setting."""
 
     @property
     def is_spare(self) -> bool:
@@ -145,9 +147,10 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
     if split not in ("train", "test"):
         way_out = "must be train or test. Validation is drawn from train."
         problems.add(place, f"the split is {cells['split']!r}, but {way_out}")
-    corrected = visible_text(cells.get("corrected", "")).casefold()
-    if corrected not in _YES | _NO:
-        problems.add(place, f"corrected is {cells['corrected']!r}, but must be yes or no.")
+    answers = {column: visible_text(cells.get(column, "")).casefold() for column in ("corrected", "complete")}
+    for column, answer in answers.items():
+        if answer not in _YES | _NO:
+            problems.add(place, f"{column} is {cells[column]!r}, but must be yes or no.")
     annotations = None
     try:
         annotations = files.annotations(cells["annotations"]) if "annotations" in cells else None
@@ -176,8 +179,9 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
         site=cells.get("site", UNKNOWN),
         scanner=cells.get("scanner", UNKNOWN),
         split=split,
-        corrected=corrected in _YES,
+        corrected=answers["corrected"] in _YES,
         mpp_given=mpp is not None,
+        complete=answers["complete"] in _YES if answers["complete"] else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
+from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour, class_colours
@@ -102,6 +103,9 @@ class SettingsPart(Protocol):
 class LabelsPart(Protocol):
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         """Read a row's annotations. An empty export gives None, which means unannotated."""
+
+    def mask_conventions(self, settings: Settings) -> Conventions:
+        """Return what the values of a mask mean."""
 
     def check_classes(self, amounts: np.ndarray, settings: Settings) -> None:
         """Refuse to train on these amounts of each class if they cannot teach the task."""

@@ -39,6 +39,8 @@ class Tile:
     boxes: Boxes
     site: str
     teaches_classes: bool = True
+    complete_classes: np.ndarray | None = None
+    """As in `Labels`."""
 
 
 def rare(totals: np.ndarray) -> np.ndarray:

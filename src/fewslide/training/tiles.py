@@ -8,6 +8,7 @@ from itertools import product
 import cv2
 import numpy as np
 
+from fewslide.annotations.radii import FLIPPED, MIRRORED, RAYS, TRANSPOSED
 from fewslide.slides.grid import Window, whole_tiles
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import View
@@ -110,27 +111,35 @@ def cut(location: TileLocation, side: int) -> Tile:
     visible = clipped.sizes.prod(axis=1) / whole.sizes.prod(axis=1)
     for left, top, right, bottom in clipped.xyxy[(visible > 0) & (visible < MIN_VISIBLE)]:
         area[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = UNLABELLED
+    if clipped.radii is not None:  # Radii are relative to the whole box.
+        clipped = replace(clipped, radii=np.where(visible[:, None] > 0.95, clipped.radii, np.float32("nan")))
     return Tile(
         image,
         area,
         clipped[visible >= MIN_VISIBLE],
         location.sample.row.site,
         location.sample.teaches_classes,
+        labels.complete_classes,
     )
 
 
 def turned(tile: Tile, transpose: bool, mirror: bool, flip: bool) -> Tile:
     """Transpose, mirror and flip a tile with its labels: the eight symmetries of a square."""
     image, area, xyxy, side = tile.image, tile.area, tile.boxes.xyxy, len(tile.area)
+    rays = np.arange(RAYS)
     if transpose:
+        rays = rays[TRANSPOSED]
         image, area, xyxy = cv2.transpose(image), cv2.transpose(area), xyxy[:, [1, 0, 3, 2]]
     if mirror:
+        rays = rays[MIRRORED]
         image, area = cv2.flip(image, 1), cv2.flip(area, 1)
         xyxy = xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [side, 0, side, 0]
     if flip:
+        rays = rays[FLIPPED]
         image, area = cv2.flip(image, 0), cv2.flip(area, 0)
         xyxy = xyxy[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, side, 0, side]
-    return replace(tile, image=image, area=area, boxes=tile.boxes.placed(xyxy))
+    radii = None if tile.boxes.radii is None else tile.boxes.radii[:, rays]
+    return replace(tile, image=image, area=area, boxes=replace(tile.boxes, xyxy=xyxy, radii=radii))
 
 
 class Sampler:

@@ -14,7 +14,6 @@ from safetensors.torch import load_file, save_file
 from fewslide.files import atomic, read_json
 from fewslide.models.device import Device, on_cpu
 from fewslide.progress import track
-from fewslide.slides.rasters import UNLABELLED
 from fewslide.study.settings import Settings
 from fewslide.tasks.detection.settings import YoloSettings
 from fewslide.tasks.detection.yolo import DetectionTrainer, YoloDetector, coco_weights, kept_offline
@@ -122,7 +121,7 @@ def _export(tile: Tile, folder: Path, number: int, styles: Styles | None, device
         assert styles
         translated = styles.translate(device.images(tile.image[None]), tile.site, target)[0]
         pictures.append(translated.mul(255).round().byte().permute(1, 2, 0).cpu().numpy())
-    hidden = tile.area == UNLABELLED
+    hidden = tile.area != 0
     for left, top, right, bottom in tile.boxes.xyxy.round().astype(int):
         hidden[top:bottom, left:right] = False
     shares = np.hstack([tile.boxes.centres, tile.boxes.sizes]) / len(tile.area)

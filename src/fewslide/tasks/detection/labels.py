@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
+from fewslide.annotations.class_regions import WithClassRegions
 from fewslide.annotations.completeness import complete_for_objects
+from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.formats import MASK_SUFFIXES
 from fewslide.annotations.labels import Boxes, Labels
+from fewslide.annotations.radii import radii_of
 from fewslide.annotations.reading import read_drawing
 from fewslide.annotations.shapes import parts_of, polygons_of
 from fewslide.annotations.sorting import Annotation, sort_shapes
@@ -18,12 +21,11 @@ from fewslide.slides.rasters import UNLABELLED, Area, Without
 from fewslide.slides.slide import Slide, View
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
+from fewslide.tasks.detection import masks
 from fewslide.tasks.detection.matching import first_choices, objects_of
 from fewslide.tasks.samples import note_skipped
 from fewslide.tasks.windows import pixel_at_centres, value_shares
 
-SPECK_SHARE = 0.05
-"""QuPath's brush and wand leave crumbs of an outline, which are not objects."""
 CERTAIN = 1 / 3
 """A soft box's score at the teacher's operating threshold."""
 
@@ -31,34 +33,45 @@ CERTAIN = 1 / 3
 def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None:
     assert row.annotations
     if row.annotations.suffix.lower() in MASK_SUFFIXES:
-        raise InputError(
-            'it is a mask, but detection needs boxes, outlines or points. Is the task "segment"?'
-        )
+        return masks.read_objects(row, settings, notes)
     slide, conventions = row.slide, settings.conventions(settings.classes)
     drawing = read_drawing(row.annotations, slide, conventions)
     annotation = sort_shapes(drawing, slide, conventions, row.corrected)
-    boxes = _boxes(annotation, slide, settings)
-    complete = complete_for_objects(
-        boxes.xyxy, annotation.regions, slide, annotation.complete, settings.complete
-    )
+    boxes, class_regions = _boxes(annotation, slide, settings), annotation.regions.for_classes
+    rejected = _areas(annotation.geometries[annotation.is_rejected], slide, settings)
+    stated = settings.complete if row.complete is None else row.complete
+    if row.complete is None and (annotation.is_review or class_regions):
+        stated = False
+    complete = complete_for_objects(boxes.xyxy, annotation.regions, slide, annotation.complete, stated)
     note_skipped(row, annotation.skipped, notes)
     notes += [f"{row.name}: {doubt}" for doubt in drawing.doubts]
     complete.explain(row.name, notes)
-    if not (complete or len(boxes)):
+    if not (complete or class_regions or len(boxes) or len(rejected)):
         return None
     unfilled = annotation.uncertain_areas((settings.point_size_um or 0) / slide.mpp)
-    painted = np.concatenate([unfilled, shapely.box(*boxes.xyxy.T)])
-    area = complete.beneath(painted, [UNLABELLED] * len(unfilled) + [0] * len(boxes), 0)
-    if len(ignored := _ignored(annotation, slide, settings)):
+    known = np.concatenate([rejected, shapely.box(*boxes.xyxy.T)])
+    area = complete.beneath(
+        np.concatenate([unfilled, known]), [UNLABELLED] * len(unfilled) + [0] * len(known), 0
+    )
+    complete_classes = None
+    if class_regions:
+        area = WithClassRegions(area, class_regions)
+        complete_classes = area.complete_classes(len(settings.classes))
+    is_ignored = (annotation.values == UNLABELLED) & ~annotation.is_rejected
+    if len(ignored := _areas(annotation.geometries[is_ignored], slide, settings)):
         area = Without(area, ShapeRaster(ignored, [0] * len(ignored)))
         hidden = shapely.STRtree(shapely.points(boxes.centres)).query(ignored, "contains")[1]
         boxes = boxes[np.setdiff1d(np.arange(len(boxes)), hidden)]
-    return Labels(area, boxes)
+    return Labels(area, boxes, complete_classes, is_scattered=not complete)
 
 
-def _ignored(annotation: Annotation, slide: Slide, settings: Settings) -> np.ndarray:
-    """Return the polygons to ignore. An ignored point becomes a square of `point_size_um`."""
-    parts = parts_of(annotation.geometries[annotation.values == UNLABELLED])[0]
+def mask_conventions(settings: Settings) -> Conventions:
+    return masks.mask_conventions(settings)
+
+
+def _areas(geometries: np.ndarray, slide: Slide, settings: Settings) -> np.ndarray:
+    """Return the polygons of shapes that are no objects. A point is as large as a point object."""
+    parts = parts_of(geometries)[0]
     points = shapely.get_dimensions(parts) == 0
     parts[points] = shapely.buffer(
         parts[points], (settings.point_size_um or 0) / slide.mpp / 2, cap_style="square"
@@ -80,12 +93,13 @@ def _boxes(annotation: Annotation, slide: Slide, settings: Settings) -> Boxes:
                 "it marks objects with points. Set point_size_um to the width of a box round one."
             )
         xyxy[dimensions == 0] += np.array([-0.5, -0.5, 0.5, 0.5]) * settings.point_size_um / slide.mpp
-    boxes = Boxes(xyxy, annotation.values[objects][owners], np.ones(len(xyxy))).clipped((0, 0, *slide.size))
+    boxes = Boxes(xyxy, annotation.values[objects][owners], np.ones(len(xyxy)), radii_of(parts))
+    boxes = boxes.clipped((0, 0, *slide.size))
     usable = (dimensions != 1) & (boxes.sizes > 0).all(axis=1)
     annotation.skipped["are lines or have no area"] = int((~usable).sum())
     areas, largest = boxes.sizes.prod(axis=1), np.zeros(objects.sum())
     np.maximum.at(largest, owners, areas)
-    specks = usable & (dimensions == 2) & (areas < SPECK_SHARE * largest[owners])
+    specks = usable & (dimensions == 2) & (areas < masks.SPECK_SHARE * largest[owners])
     annotation.skipped["are specks beside a larger part of one outline"] = int(specks.sum())
     kept = usable & ~specks
     # An outline and its own bounding box are one object too, so the boxes are compared.
@@ -100,7 +114,7 @@ def check_classes(amounts: np.ndarray, settings: Settings) -> None:
 
 def class_counts(labels: Labels, view: View, windows: Sequence[Window], classes: int) -> np.ndarray:
     counts = np.zeros((len(windows), classes + 1))
-    counts[:, -1] = value_shares(labels.area, view, windows, 1)[:, 0]
+    counts[:, -1] = value_shares(labels.area, view, windows, UNLABELLED).sum(axis=1)
     frames = shapely.box(*np.array([window.level0(view.scale) for window in windows]).T)
     window, box = shapely.STRtree(shapely.points(labels.boxes.centres)).query(frames)
     np.add.at(counts, (window, labels.boxes.classes[box]), labels.boxes.scores[box])

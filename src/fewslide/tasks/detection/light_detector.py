@@ -2,58 +2,33 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fewslide.models.encoders import EncoderSpec
 from fewslide.models.networks import Light
-
-RUNNERS_UP_BELOW = 0.05
-"""At this confidence or less, as for AP, an object gets a box for each likely class, not just the best."""
-Objects = tuple[Tensor, Tensor, Tensor]
-"""One image's (N, 4) boxes, their (N,) objectness, and their (N, C) class probabilities."""
+from fewslide.tasks.detection.detector import Cells, Detector, Objects
 
 
-class LightDetector(Light):
-    """An anchor-free detector. Each cell of 4 px holds a centre logit, a box, and class logits."""
+class LightDetector(Light, Detector):
+    """An anchor-free detector. The cell of 4 px at an object's centre predicts it."""
 
     STRIDE = 4
+    USUAL_SIZE = 32
 
-    def __init__(self, spec: EncoderSpec, classes: int, max_stride: int) -> None:
-        super().__init__(spec, 5 + classes, self.STRIDE, max_stride)
+    def __init__(self, spec: EncoderSpec, classes: int, max_stride: int, rays: int = 0) -> None:
+        super().__init__(spec, 5 + classes + rays, self.STRIDE, max_stride)
+        self._classes = classes
         nn.init.normal_(self.head.out.weight, std=0.01)
-        self.head.out.bias = nn.Parameter(torch.tensor([-3.0] + [0.0] * (4 + classes)))
+        self.head.out.bias = nn.Parameter(torch.tensor([-3.0] + [0.0] * (4 + classes + rays)))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return centre logits (B, h, w), boxes in pixels (B, h, w, 4), and class logits (B, h, w, C)."""
-        maps = self.maps(images).permute(0, 2, 3, 1)
-        ys, xs = ((torch.arange(side, device=maps.device) + 0.5) * self.STRIDE for side in maps.shape[1:3])
-        cells = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)
-        # Sizes are logarithms, and shifts are shares of the size, so that one head fits objects of any size.
-        halves = 16 * maps[..., 3:5].clamp(-4, 5).exp()
-        centres = cells + maps[..., 1:3] * halves
-        return maps[..., 0], torch.cat([centres - halves, centres + halves], dim=-1), maps[..., 5:]
+    def forward(self, images: Tensor) -> Cells:
+        return Cells.decoded(self.maps(images), (self.STRIDE, self.STRIDE), self.USUAL_SIZE, self._classes)
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
-        centre, boxes, logits = self(images)
-        peaks = centre == functional.max_pool2d(centre, 3, 1, 1)
-        return boxes.flatten(1, 2), (centre.sigmoid() * peaks).flatten(1), logits.softmax(-1).flatten(1, 2)
+        return self(images).peaks()[:3]
 
-    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
-        boxes, objectness, probabilities = self.dense(images)
+    def objects(self, images: Tensor, least: float) -> list[Objects]:
+        peaks = self(images).peaks()
         return [
-            (boxes[n][kept], objectness[n][kept], probabilities[n][kept])
-            for n, kept in enumerate(objectness >= confidence)
+            Objects(*(column[n][kept] for column in peaks))
+            for n, kept in enumerate(peaks.objectness >= least)
         ]
-
-    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        return [box_rows(*found, confidence) for found in self.objects(images, confidence)]
-
-
-def box_rows(boxes: Tensor, objectness: Tensor, probabilities: Tensor, confidence: float) -> Tensor:
-    """Convert objects to the (N, 6) rows that `Network.infer` returns."""
-    scores = objectness[:, None] * probabilities
-    wanted = scores >= confidence
-    if confidence > RUNNERS_UP_BELOW:
-        wanted &= functional.one_hot(probabilities.argmax(1), probabilities.shape[1]).bool()
-    index, classes = wanted.nonzero().T
-    return torch.column_stack([boxes[index], scores[index, classes], classes])

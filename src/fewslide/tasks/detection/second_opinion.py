@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from fewslide.models.bundle import OpinionSpec
 from fewslide.models.features import PatchFeatures
-from fewslide.models.networks import Network
-from fewslide.tasks.detection.light_detector import RUNNERS_UP_BELOW, LightDetector, Objects, box_rows
+from fewslide.tasks.detection.detector import RUNNERS_UP_BELOW, Detector, Objects
+from fewslide.tasks.detection.light_detector import LightDetector
 
 SIZE_PRIOR = 200
 """A class with this many annotated objects gets half of the correction to its size."""
@@ -14,7 +14,7 @@ MAX_SPREAD = 0.5
 """A class whose log sizes vary more than this has no size to move towards."""
 
 
-class WithSecondOpinion(Network):
+class WithSecondOpinion(Detector):
     """Mixes a detector's class probabilities with a linear probe's, and corrects its box sizes."""
 
     def __init__(self, detector: LightDetector, features: PatchFeatures, spec: OpinionSpec) -> None:
@@ -26,12 +26,9 @@ class WithSecondOpinion(Network):
     def backbone(self) -> nn.Module:
         return self.detector.backbone
 
-    def objects(self, images: Tensor, confidence: float) -> list[Objects]:
-        found = zip(images, self.detector.objects(images, confidence), strict=True)
-        return [self._reclassified(image, *objects) for image, objects in found]
-
-    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        return [box_rows(*objects, confidence) for objects in self.objects(images, confidence)]
+    def objects(self, images: Tensor, least: float) -> list[Objects]:
+        found = zip(images, self.detector.objects(images, least), strict=True)
+        return [self._reviewed(image, objects) for image, objects in found]
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         boxes, objectness, probabilities = self.detector.dense(images)

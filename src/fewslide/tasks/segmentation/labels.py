@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.completeness import complete_for_outlines
+from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.formats import MASK_SUFFIXES
 from fewslide.annotations.labels import Labels
@@ -39,7 +40,11 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
     marked = polygons[values != UNLABELLED]
     if settings.fill_class:
         complete = complete_for_outlines(
-            shapely.bounds(marked), annotation.regions, row.slide, annotation.complete, settings.complete
+            shapely.bounds(marked),
+            annotation.regions,
+            row.slide,
+            annotation.complete,
+            settings.complete if row.complete is None else row.complete,
         )
         complete.explain(row.name, notes)
         if complete:
@@ -48,6 +53,10 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
             fill = settings.class_index(settings.fill_class)
             return Labels(complete.beneath(np.concatenate([unfilled, polygons]), painted, fill))
     return Labels(ShapeRaster(polygons, values.tolist())) if len(marked) else None
+
+
+def mask_conventions(settings: Settings) -> Conventions:
+    return settings.conventions(settings.classes)
 
 
 def _in_painting_order(annotation: Annotation, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
