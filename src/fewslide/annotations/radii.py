@@ -1,6 +1,6 @@
 """An object's outline as its radii at even angles, which a network can predict.
 
-Radii are measured from the centre of the object's box, in the frame where that box is the square from -1 to 1.
+Radii start at the centre of the object's box, in the frame where that box is the square from -1 to 1.
 So they stay the same when the object is moved or scaled, and the ellipse in the box has radii of 1.
 """
 

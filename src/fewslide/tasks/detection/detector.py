@@ -41,7 +41,7 @@ class Cells(NamedTuple):
         return Objects(*(grid.flatten(1, 2) for grid in grids))
 
     def objectness_among(self, known: Tensor) -> Tensor:
-        """Return the logit that a cell holds an object of the classes that are true in (B, h, w, C) `known`."""
+        """Return the logit that a cell holds an object of one of its (B, h, w, C) `known` classes."""
         if known.all():
             return self.objectness_logits
         chance = self.objectness_logits.sigmoid() * (self.class_logits.softmax(-1) * known).sum(-1)
