@@ -144,7 +144,9 @@ def complete_for_outlines(
 ) -> CompleteArea:
     """Return the area in which all that is not outlined is the fill class. Outlines alone give none."""
     if regions.for_classes:
-        raise InputError(f"it has regions for some classes only, which are for detection. Name them {REGION}.")
+        raise InputError(
+            f"it has regions for some classes only, which are for detection. Name them {REGION}."
+        )
     has_regions = len(regions.complete) or len(regions.boundaries)
     if stated is None and has_regions:
         return _in_regions(xyxy, regions, stated, between_marks=False)

@@ -14,7 +14,7 @@ from fewslide.models.device import on_cpu
 from fewslide.models.encoders import EncoderSpec
 from fewslide.models.networks import Network
 
-FORMAT = 2
+FORMAT = 3
 """The format that this release writes. It opens all earlier ones too."""
 CONFIG, WEIGHTS = "model.json", "weights.safetensors"
 
@@ -47,6 +47,12 @@ class ModelConfig(BaseModel):
     nms_iou: float = 0.5
     confidence: float = 0.25
     """A detector's operating threshold."""
+    class_shifts: list[float] = []
+    """What is added to the logit of each class's confidence, so that the threshold counts each rightly."""
+    calibration_counts: list[int] = []
+    """The objects of each class from which the threshold and the shifts were found."""
+    outlines: bool = False
+    """Whether a detector draws outlines, and not only boxes."""
     rare_classes: list[str] = []
     second_opinion: OpinionSpec | None = None
 

@@ -39,7 +39,7 @@ class Network(nn.Module):
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         """Return for each image (C, H, W) class scores, or (N, 6) boxes of `confidence` or more.
 
-        A box is left, top, right, bottom, confidence and class.
+        A box is left, top, right, bottom, confidence and class, and then the radii of any outline.
         """
         raise NotImplementedError
 

@@ -28,6 +28,7 @@ class Plan(BaseModel):
     validation_cases: list[str]
     class_totals: list[float]
     """The amount of each class in the training cases."""
+    outlines: bool = False
     speed: int = 1
     """The device's factor when the plan was made."""
 
@@ -48,11 +49,13 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
     in_case = {case: amounts(samples, settings) for case, samples in by_case(cohort.annotated).items()}
     if in_case:
         task.labels.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
+    countable = {sample.row.case for sample in cohort.annotated if not sample.labels.is_scattered}
     held_out = choose_validation(
-        {c: a[:-1] for c, a in in_case.items()},
+        {case: in_case[case][:-1] for case in countable},
         settings.validation_share,
         settings.seed,
         cohort.unfit_to_score(),
+        task.calibration.ENOUGH_TO_CALIBRATE,
     )
     kept = [amount for case, amount in in_case.items() if case not in held_out]
     *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()
@@ -84,5 +87,6 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
         max_stride=sizes.max_stride,
         validation_cases=held_out,
         class_totals=totals,
+        outlines=sizes.outlines and not settings.network.is_yolo,
         speed=factor,
     )

@@ -24,6 +24,7 @@ from fewslide.runs.fitting import Job, TrainedModel, fit
 from fewslide.runs.labelling import clean_tissue
 from fewslide.slides.artefacts import grandqc_path
 from fewslide.slides.grid import Window
+from fewslide.slides.rasters import Without
 from fewslide.slides.tissue import find_tissue
 from fewslide.stages.cache import Stages, each
 from fewslide.study.settings import Settings
@@ -66,13 +67,15 @@ class Run:
         """Make the plan, and sort the cohort's train rows by it."""
         plan, sites = _plan(study.settings, cohort, stages, swarms), study.settings.adapt_sites
         held_out = set(plan.validation_cases)
-        unannotated = [row for row in cohort.unannotated if sites is None or row.site in sites]
+        scattered = [sample.row for sample in cohort.annotated if sample.labels.is_scattered]
+        unannotated = [row for row in cohort.unannotated + scattered if sites is None or row.site in sites]
+        held_out_samples = [sample for sample in cohort.annotated if sample.row.case in held_out]
         return cls(
             study,
             stages,
             plan,
             annotated=[sample for sample in cohort.annotated if sample.row.case not in held_out],
-            validation=[sample for sample in cohort.annotated if sample.row.case in held_out],
+            validation=[sample for sample in held_out_samples if not sample.labels.is_scattered],
             unannotated=[row for row in unannotated if row.case not in held_out],
             swarms=swarms,
         )
@@ -119,6 +122,7 @@ class Run:
             scales=prediction.scales,
             tissue=settings.tissue,
             nms_iou=prediction.nms_iou,
+            outlines=self.plan.outlines,
         )
 
     def fit(
@@ -141,7 +145,7 @@ class Run:
 
         inputs, replicable = job.inputs(self.settings, self.encoder), not self.settings.network.is_yolo
         return TrainedModel(
-            self.stages.run("model", inputs, compute, version=2, replicable=replicable), name, job.rows
+            self.stages.run("model", inputs, compute, version=3, replicable=replicable), name, job.rows
         )
 
     def with_provenance(self, trained: TrainedModel, rows: Collection[Row]) -> TrainedModel:
@@ -198,6 +202,7 @@ class Run:
         With `places`, which are windows of the side and overlap `grid`, the labels are soft and lie there.
         """
         pseudo, loaded = self.settings.pseudo, dict[str, Predictor]()
+        marked = {sample.row: sample for sample in self.annotated}
 
         def predictor(teacher: Teacher) -> Predictor:
             if teacher.key not in loaded:
@@ -215,6 +220,8 @@ class Run:
 
             def compute(folder: Path) -> None:
                 wanted = clean_tissue(view, self.settings, grandqc, own)
+                if row in marked:  # A teacher must not contradict a person.
+                    wanted = Without(wanted, marked[row].labels.area)
                 limits = (SOFT_CONFIDENCE, 0) if own else (pseudo.threshold, pseudo.max_windows)
                 predictor(teacher).predict(row.slide, wanted, *limits, only=own).save(folder, view)
 
@@ -225,6 +232,7 @@ class Run:
                 "grandqc": grandqc and file_digest(grandqc),
                 "places": own,
                 "grid": grid,
+                "marks": row in marked and marked[row].key,
             }
             stage = self.stages.run("labels", inputs, compute, version=2)
             labels = Labels.load(stage.folder, view)
@@ -255,4 +263,4 @@ def _plan(settings: Settings, cohort: Cohort, stages: Stages, swarms: Sequence[S
         plan = make_plan(settings, cohort, Device.choose(settings.device), swarms)
         write_json(folder / "plan.json", plan.model_dump())
 
-    return Plan(**read_json(stages.run("plan", inputs, compute, version=2).folder / "plan.json"))
+    return Plan(**read_json(stages.run("plan", inputs, compute, version=3).folder / "plan.json"))

@@ -37,6 +37,8 @@ class Sizes:
     """The stride of the encoder's coarsest map that is worth computing."""
     is_multiscale: bool = False
     """Whether predictions at several resolutions can be joined."""
+    outlines: bool = False
+    """Whether the labels can teach a detector to draw outlines."""
 
 
 class Stitcher(Protocol):
@@ -159,6 +161,9 @@ class StitchingPart(Protocol):
 
 
 class CalibrationPart(Protocol):
+    ENOUGH_TO_CALIBRATE: int
+    """The amount of each class that the validation cases should hold."""
+
     def calibrated(
         self, config: ModelConfig, validate: Callable[[], Sequence[MetricState]], totals: np.ndarray
     ) -> ModelConfig:
@@ -167,7 +172,7 @@ class CalibrationPart(Protocol):
     def thresholds(self, config: ModelConfig, confidence: float | None) -> dict[str, Any]:
         """Return the summary's columns on the threshold in use, or refuse the user's `confidence`."""
 
-    def caveats(self, has_validation: bool) -> list[str]:
+    def caveats(self, config: ModelConfig, totals: Sequence[float]) -> list[str]:
         """Return the report's notes on the calibration."""
 
 

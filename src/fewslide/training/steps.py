@@ -72,6 +72,16 @@ def freeze_early_layers(encoder: Any, stride: int, device: Device) -> None:
             parameter.requires_grad_(gradient is None)
 
 
+def translated(images: Tensor, tiles: Sequence[Tile], styles: Styles) -> Tensor:
+    """Give each image, in place, the look of a site. Its own is as likely as each of the others."""
+    for index, tile in enumerate(tiles):
+        looks = [tile.site, *styles.targets(tile.site)]
+        look = looks[int(torch.randint(len(looks), ()))]
+        if look != tile.site:
+            images[index] = styles.translate(images[index : index + 1], tile.site, look)[0].detach()
+    return images
+
+
 class Supervised:
     def __init__(self, model: Model, training_data: TrainingData, device: Device) -> None:
         self.config, self.task = model.config, TASKS[model.config.task]
@@ -132,11 +142,7 @@ class Supervised:
     def augmented(self, tiles: list[Tile]) -> Tensor:
         images = self.device.images(np.stack([tile.image for tile in tiles]))
         if styles := self.training_data.styles:
-            for index, tile in enumerate(tiles):  # The original and each translated copy are equally likely.
-                sites = [tile.site, *styles.targets(tile.site)]
-                site = sites[int(torch.randint(len(sites), ()))]
-                if site != tile.site:
-                    images[index] = styles.translate(images[index : index + 1], tile.site, site)[0]
+            images = translated(images, tiles, styles)
         return stain_jitter(
             images, self.training_data.training.stain_jitter, self.training_data.training.density_jitter
         )

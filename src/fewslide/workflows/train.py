@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fewslide.cohort.cohort import Cohort, despite_damage, slide_key
+from fewslide.cohort.cohort import Cohort, amounts, despite_damage, slide_key
 from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import score_slides
@@ -77,7 +77,8 @@ def _train(folder: OutputFolder, study: Study, notes: Sequence[str], cohort: Coh
     publish_model(folder, trained.stage.folder, name, sorted(trained.rows, key=slide_key))
     facts = {"model": name, **outcome.findings} | study.settings.model_dump(include={"preset", "seed"})
     facts |= {"cohort": _counts(run), "stage_seconds": round(sum(run.stages.seconds.values()), 1)}
-    facts["notes"] = notes + run.task.calibration.caveats(bool(run.validation))
+    taught = amounts(run.annotated + run.validation * bool(outcome.validated), run.settings)[:-1].tolist()
+    facts["notes"] = notes + run.task.calibration.caveats(trained.config(), taught)
     histories = {model.name: model.history() for model in outcome.trainings}
     unbiased = Predictor((outcome.validated or trained).load(), run.device)
     validation = score_slides(unbiased, run.validation, "Scoring validation slides")

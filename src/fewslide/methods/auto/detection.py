@@ -15,7 +15,9 @@ from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.networks import Network
 from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
-from fewslide.tasks.detection.light_detector import LightDetector, box_rows
+from fewslide.tasks.detection.calibration import CALIBRATION
+from fewslide.tasks.detection.detector import Detector, box_rows
+from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.samples import Sample, Tile
 
@@ -44,7 +46,7 @@ class DetectionTeacher(EnsembleTeacher):
         def compute(folder: Path) -> None:
             model = replace(self, soft=False).load()
             if like:
-                model.config = model.config.model_copy(update={"confidence": like.config().confidence})
+                model.config = model.config.model_copy(update=like.config().model_dump(include=CALIBRATION))
             run.calibrate(model, () if like else run.validation).save(folder)
 
         inputs = {
@@ -61,7 +63,8 @@ class DetectionTeacher(EnsembleTeacher):
         network = WithSecondOpinion(tuned.network, self.experts.features(), spec)
         weight, bias = self.experts.load().mean_map()
         network.probe.load_state_dict({"weight": LOGIT_SCALE * weight, "bias": LOGIT_SCALE * bias})
-        return Model(tuned.config.model_copy(update={"second_opinion": spec}), network)
+        # The network's own shifts do not hold for the pair.
+        return Model(tuned.config.model_copy(update={"second_opinion": spec, "class_shifts": []}), network)
 
 
 def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -76,11 +79,12 @@ class SoftLabelDetector(Network):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        assert isinstance(model.network, LightDetector | WithSecondOpinion)
+        assert isinstance(model.network, Detector)
         self.detector, self._threshold = model.network, model.config.confidence
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        return [
-            box_rows(boxes, ((objectness / self._threshold - 0.5) / 1.5).clamp(0, 1), classes, confidence)
-            for boxes, objectness, classes in self.detector.objects(images, self._threshold / 2)
-        ]
+        rows = []
+        for found in self.detector.objects(images, self._threshold / 2):
+            weights = ((found.objectness / self._threshold - 0.5) / 1.5).clamp(0, 1)
+            rows.append(box_rows(found._replace(objectness=weights), confidence))
+        return rows

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fewslide.cohort.cohort import Cohort, by_case
 from fewslide.errors import InputError
+from fewslide.methods.auto import voting
+from fewslide.methods.auto.choosing import prefers_voting
 from fewslide.methods.auto.detection import DetectionTeacher
 from fewslide.methods.auto.imported import ImportedExperts, load_imported
 from fewslide.methods.auto.pool import Pool, choose_pool
@@ -25,14 +28,21 @@ from fewslide.study.table import Row
 from fewslide.tasks.samples import Sample
 
 NETWORK_FIELDS = "architecture", "encoder", "max_stride"
-TEACHERS: dict[str, type[EnsembleTeacher]] = {"segment": SegmentationTeacher, "detect": DetectionTeacher}
 
 
 def auto(run: Run) -> Outcome:
-    """Self-train in two rounds. The validation cases check the first, and teach in the second."""
-    kind, everyone = TEACHERS[run.settings.task], run.annotated + run.validation
     # A gated encoder fails here, before any training.
-    features = Frozen(PatchFeatures, run.frozen_encoder, run.settings.device)
+    return RECIPES[run.settings.task](run, Frozen(PatchFeatures, run.frozen_encoder, run.settings.device))
+
+
+def _detect(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
+    heads = voting.Heads(run, features)
+    return voting.self_train(heads) if prefers_voting(heads) else self_train(DetectionTeacher, run, features)
+
+
+def self_train(kind: type[EnsembleTeacher], run: Run, features: Frozen[PatchFeatures]) -> Outcome:
+    """Self-train in two rounds. The validation cases check the first, and teach in the second."""
+    everyone = run.annotated + run.validation
     imported, overlap = load_imported(run, features), kind.window_overlap(run.config)
     grid = max(AUTO_WINDOW, 3 * overlap), overlap
     pool = choose_pool(run, grid)
@@ -131,9 +141,10 @@ def _check(settings: Settings) -> None:
         raise ValueError("auto needs the light detector; with YOLOv8, choose the method pseudo-label")
 
 
+RECIPES = {"segment": partial(self_train, SegmentationTeacher), "detect": _detect}
 AUTO = Method(
     auto,
-    list(TEACHERS),
+    list(RECIPES),
     _work,
     [AutoSettings],
     {

@@ -1,6 +1,6 @@
 """The settings of `auto`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ AUTO_WINDOW = 448
 class AutoSettings(NamedSection):
     KEY = "auto"
 
+    detector: Literal["auto", "light", "voting"] = "auto"
     windows: Count = 400
     expert_share: Share = 0.7
     step_share: Positive = 2.5

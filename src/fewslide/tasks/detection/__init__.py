@@ -25,7 +25,8 @@ WORDS = Words(
     labelled="detected",
     known_area="Fully annotated",
     known_area_legend="A blue line goes round the area that counts as fully annotated: what has no box there "
-    "is taught and scored as background, and the rest is not used.",
+    "is taught and scored as background, and the rest is not used. "
+    "A line in a class's colour goes round an area that is complete for that class only.",
 )
 DETECTION = Task(
     "detect",

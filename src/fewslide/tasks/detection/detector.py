@@ -24,7 +24,9 @@ class Cells(NamedTuple):
     """(B, h, w, RAYS), or (B, h, w, 0) from a model that draws no outlines."""
 
     @classmethod
-    def decoded(cls, maps: Tensor, stride: tuple[float, float], usual_size: float, classes: int) -> "Cells":
+    def decoded(
+        cls, maps: Tensor, stride: tuple[float, float], usual_size: Tensor | float, classes: int
+    ) -> "Cells":
         """Read (B, 5 + classes + rays, h, w) maps, whose cells are `stride` pixels wide and high."""
         maps = maps.permute(0, 2, 3, 1)
         # Sizes are logarithms, and shifts are shares of the size, so that one head fits objects of any size.

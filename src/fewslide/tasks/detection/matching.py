@@ -80,6 +80,14 @@ def _curve(hits: np.ndarray, found: np.ndarray, truth: float) -> np.ndarray:
     return np.append(best, 0)[np.searchsorted(hits / truth, RECALLS)]
 
 
+def _outline_iou(found: Boxes, truth: Boxes) -> np.ndarray:
+    """Return the IoU of each pair of outlines, or NaN where the true object has only a box."""
+    ours, theirs = found.polygons, truth.polygons
+    shared = shapely.area(shapely.intersection(ours, theirs))
+    iou = shared / (shapely.area(ours) + shapely.area(theirs) - shared)
+    return np.where(np.isnan(truth.radii_or_nan[:, 0]), np.nan, iou)
+
+
 @dataclass(frozen=True)
 class Matches:
     """Predicted boxes matched to the true ones. Several slides are pooled by concatenation."""
@@ -93,26 +101,35 @@ class Matches:
     chosen_hit: np.ndarray
     covers: np.ndarray
     """The class of the true box that a chosen box takes when classes are disregarded, or -1."""
+    outline_iou: np.ndarray
+    """The IoU of a chosen box's outline with that of the true object which it takes, or NaN."""
+    objects: np.ndarray
+    """The number of the box's object, which its runner-up classes share."""
     truth: np.ndarray
     """The number of true boxes in each class."""
 
     @classmethod
     def between(cls, truth: Boxes, found: Boxes, classes: int) -> "Matches":
         found = most_confident_first(found)
-        first = objects_of(found)[0]
+        first, objects = objects_of(found)
         (chosen, chosen_hit), covers = np.zeros((2, len(found)), bool), np.full(len(found), -1)
         chosen[first], chosen_hit[first] = True, match_boxes(found[first], truth, same_class=True) >= 0
-        covers[first] = np.append(truth.classes, -1)[match_boxes(found[first], truth, same_class=False)]
+        taken, outline_iou = match_boxes(found[first], truth, same_class=False), np.full(len(found), np.nan)
+        covers[first] = np.append(truth.classes, -1)[taken]
+        if truth.radii is not None and found.radii is not None:
+            outline_iou[first[taken >= 0]] = _outline_iou(found[first[taken >= 0]], truth[taken[taken >= 0]])
         hit, counts = (
             match_boxes(found, truth, same_class=True) >= 0,
             np.bincount(truth.classes, minlength=classes),
         )
-        return cls(found.scores, found.classes, hit, chosen, chosen_hit, covers, counts)
+        return cls(found.scores, found.classes, hit, chosen, chosen_hit, covers, outline_iou, objects, counts)
 
     @classmethod
     def pooled(cls, parts: Sequence["Matches"]) -> "Matches":
         columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
         truth = np.sum(columns.pop("truth"), axis=0)
+        starts = np.cumsum([0] + [len(part.scores) for part in parts[:-1]])
+        columns["objects"] = [part.objects + start for part, start in zip(parts, starts, strict=True)]
         order = np.argsort(-np.concatenate(columns["scores"]), kind="stable")
         return cls(truth=truth, **{name: np.concatenate(column)[order] for name, column in columns.items()})
 
@@ -132,7 +149,12 @@ class Matches:
         )
         with np.errstate(invalid="ignore"):
             ap50 = self.precision_curves().mean(axis=1)
-            return {"ap50": ap50, "recall": hits / self.truth, "precision": hits / found}
+            scores = {"ap50": ap50, "recall": hits / self.truth, "precision": hits / found}
+            if (outlined := kept & ~np.isnan(self.outline_iou)).any():
+                classes, count = self.covers[outlined], len(self.truth)
+                totals = np.bincount(classes, self.outline_iou[outlined], count)
+                scores["outline_iou"] = totals / np.bincount(classes, minlength=count)
+        return scores | {"true_count": self.truth, "predicted_count": found}
 
     def confusion(self, confidence: float) -> np.ndarray:
         """Return (C + 1, C + 1) counts, truth by row. The last row is false finds, the last column misses."""

@@ -1,5 +1,6 @@
 """What `predict` writes for a detector: boxes, counts, and a gallery of the rare finds."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,10 @@ from fewslide.tasks.windows import pixel_at_centres
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
     boxes, kind = predicted.boxes, "annotation" if editable else "detection"
     measurements = [{"confidence": round(float(score), 4)} for score in boxes.scores]
-    outlines = shapely.box(*boxes.xyxy.T)
+    outlines = boxes.polygons
+    if config.outlines:
+        for measured, area in zip(measurements, shapely.area(outlines) * view.slide.mpp**2, strict=True):
+            measured |= {"area µm²": round(area, 1), "diameter µm": round(2 * math.sqrt(area / math.pi), 1)}
     return predicted_features(outlines, boxes.classes, config.classes, config.colours, kind, measurements)
 
 

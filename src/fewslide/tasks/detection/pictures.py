@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+import shapely
 from PIL import Image, ImageDraw
 
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour
 from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.drawing import FONT, LINE_HEIGHT, draw_outline
@@ -27,15 +27,18 @@ def painted(
     picture: np.ndarray, scale: float, window: Window, labels: Labels, colours: Sequence[Colour]
 ) -> np.ndarray:
     picture, boxes = picture.copy(), first_choices(labels.boxes)
-    corners = (boxes.xyxy / scale - [window.x, window.y] * 2).round().astype(int)
-    for (left, top, right, bottom), index in zip(corners.tolist(), boxes.classes, strict=True):
-        cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 2 if right - left < 40 else 3)
+    for polygon, width, index in zip(boxes.polygons, boxes.sizes[:, 0] / scale, boxes.classes, strict=True):
+        corners = (shapely.get_coordinates(polygon) / scale - window[:2]).round().astype(np.int32)
+        cv2.polylines(picture, [corners], True, colours[index], 2 if width < 40 else 3)
     return picture
 
 
 def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]) -> None:
-    complete = labels.area.read(scale, Window(0, 0, picture.shape[1], picture.shape[0])) != UNLABELLED
-    draw_outline(picture, complete, COMPLETE_COLOUR, width_px=2)
+    values = labels.area.read(scale, Window(0, 0, picture.shape[1], picture.shape[0]))
+    if labels.complete_classes is not None:
+        for complete, colour in zip(labels.complete_classes.T, colours, strict=True):
+            draw_outline(picture, complete[values], colour, width_px=2)
+    draw_outline(picture, values == 0, COMPLETE_COLOUR, width_px=2)
     corners = (labels.boxes.xyxy / scale).round().astype(int).tolist()
     for (left, top, right, bottom), index in zip(corners, labels.boxes.classes, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), colours[index], 1 + (max(picture.shape) > 256))

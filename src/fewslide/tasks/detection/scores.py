@@ -11,20 +11,37 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.slides.slide import View
-from fewslide.tasks.detection.matching import Matches, resampled_ap
+from fewslide.tasks.detection.matching import Matches, objects_of, resampled_ap
 from fewslide.tasks.detection.stitching import boxes_from
 from fewslide.tasks.samples import Tile
 from fewslide.tasks.windows import pixel_at_centres
 
+BLOCK = 512
+"""The side of the windows in which an area is read."""
+
 
 def compare_tile(tile: Tile, output: Tensor, config: ModelConfig) -> Matches:
     found = boxes_from(output, config.nms_iou)
-    found = found[pixel_at_centres(tile.area, found.centres) != UNLABELLED]
+    values = pixel_at_centres(tile.area, found.centres)
+    if tile.complete_classes is None:
+        found = found[values != UNLABELLED]
+    else:
+        found = _of_complete_classes(found, tile.complete_classes[values])
     return Matches.between(tile.boxes, found, len(config.classes))
 
 
 def compare(truth: Labels, predicted: Labels, view: View, config: ModelConfig) -> Matches:
-    return Matches.between(truth.boxes, predicted.boxes, len(config.classes))
+    found = predicted.boxes
+    if truth.complete_classes is not None:
+        found = _of_complete_classes(found, truth.complete_classes[_values_at(found, truth.area, view)])
+    return Matches.between(truth.boxes, found, len(config.classes))
+
+
+def _of_complete_classes(found: Boxes, complete: np.ndarray) -> Boxes:
+    """Drop each row whose class, or whose object's first choice, is not in its (N, C) `complete` classes."""
+    first, owners = objects_of(found)
+    is_known = complete[np.arange(len(found)), found.classes]
+    return found[is_known & is_known[first][owners]]
 
 
 def pool(states: Sequence[Matches]) -> Matches:
@@ -54,5 +71,16 @@ def shared_confusion(truth: Labels, found: Labels, view: View, config: ModelConf
 
 
 def _within(boxes: Boxes, area: Raster, view: View) -> Boxes:
-    places = (boxes.centres / view.scale).astype(int).tolist()
-    return boxes[np.array([area.read(view.scale, Window(x, y, 1, 1)).item() == 0 for x, y in places], bool)]
+    return boxes[_values_at(boxes, area, view) == 0]
+
+
+def _values_at(boxes: Boxes, area: Raster, view: View) -> np.ndarray:
+    """Return the area's value at each box's centre."""
+    places, values = (boxes.centres / view.scale).astype(int), np.zeros(len(boxes), np.uint8)
+    blocks, owners = np.unique(places // BLOCK, axis=0, return_inverse=True)
+    for index, (x, y) in enumerate((blocks * BLOCK).tolist()):
+        inside = owners.ravel() == index
+        values[inside] = pixel_at_centres(
+            area.read(view.scale, Window(x, y, BLOCK, BLOCK)), places[inside] % BLOCK
+        )
+    return values

@@ -28,7 +28,7 @@ class WithSecondOpinion(Detector):
 
     def objects(self, images: Tensor, least: float) -> list[Objects]:
         found = zip(images, self.detector.objects(images, least), strict=True)
-        return [self._reviewed(image, objects) for image, objects in found]
+        return [self._reclassified(image, objects) for image, objects in found]
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         boxes, objectness, probabilities = self.detector.dense(images)
@@ -41,16 +41,13 @@ class WithSecondOpinion(Detector):
             probabilities,
         )
 
-    def _reclassified(
-        self, image: Tensor, boxes: Tensor, objectness: Tensor, probabilities: Tensor
-    ) -> Objects:
-        # The encoder is slow, so it sees only the tiles that hold likely objects.
-        likely = objectness > RUNNERS_UP_BELOW
+    def _reclassified(self, image: Tensor, objects: Objects) -> Objects:
+        boxes, objectness, probabilities, radii = objects
+        likely = objectness > RUNNERS_UP_BELOW  # The encoder is slow, so it sees only these objects' tiles.
         if likely.any():
-            probabilities = probabilities.index_put(
-                (likely,), self._mixed(image, boxes[likely], probabilities[likely])
-            )
-        return self._resized(boxes, probabilities.argmax(1)), objectness, probabilities
+            mixed = self._mixed(image, boxes[likely], probabilities[likely])
+            probabilities = probabilities.index_put((likely,), mixed)
+        return Objects(self._resized(boxes, probabilities.argmax(1)), objectness, probabilities, radii)
 
     def _mixed(self, image: Tensor, boxes: Tensor, probabilities: Tensor) -> Tensor:
         opinion = self.features.at(image.detach(), boxes.detach(), self.probe)

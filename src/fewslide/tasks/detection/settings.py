@@ -56,7 +56,8 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     },
 }
 SECTIONS: Sequence[type[NamedSection]] = (YoloSettings,)
-ARCHITECTURES: Sequence[str] = ("light", "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x")
+VOTING = "voting"
+ARCHITECTURES: Sequence[str] = ("light", VOTING, "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x")
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,12 +65,15 @@ def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     network, usual = given.get("network"), Settings.model_fields["encoder"].default
     if isinstance(network, Mapping) and str(network.get("architecture")).startswith("yolo"):
         implied["method"] = "pseudo-label"
-    if str(given.get("encoder", usual)).strip().lower() != usual:
+    is_auto = given.get("method", implied.get("method", "auto")) == "auto" and given.get("preset") != "paper"
+    if not is_auto and str(given.get("encoder", usual)).strip().lower() != usual:
         implied["network"] = {"encoder": given["encoder"]}  # As in the paper's control.
     return implied
 
 
 def check(settings: Settings) -> None:
+    if settings.network.architecture == VOTING:
+        raise ValueError(f'only the method auto trains that network. Set auto.detector = "{VOTING}" instead')
     if settings.swarms:
         raise ValueError("swarms are for segmentation")
 

@@ -17,7 +17,8 @@ from fewslide.tasks.windows import pixel_at_centres
 def boxes_from(output: Tensor, iou: float) -> Boxes:
     rows = output.float().cpu()
     table = rows.double().numpy()
-    boxes = Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4])
+    radii = rows[:, 6:].numpy() if rows.shape[1] > 6 else None
+    boxes = Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4], radii)
     first, owners = objects_of(boxes)
     return boxes[np.isin(owners, nms(rows[first, :4], rows[first, 4], iou).numpy())]
 

@@ -8,6 +8,8 @@ import numpy as np
 from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
 
+ENOUGH_TO_CALIBRATE = 0
+
 
 def calibrated(
     config: ModelConfig, validate: Callable[[], Sequence[np.ndarray]], totals: np.ndarray
@@ -21,5 +23,5 @@ def thresholds(config: ModelConfig, confidence: float | None) -> dict[str, Any]:
     return {}
 
 
-def caveats(has_validation: bool) -> list[str]:
+def caveats(config: ModelConfig, totals: Sequence[float]) -> list[str]:
     return []

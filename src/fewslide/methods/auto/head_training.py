@@ -1,0 +1,101 @@
+"""Training the voting detector's head on encoded windows, and applying it to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewslide.inference.predictor import SCORING_CONFIDENCE
+from fewslide.methods.auto.feature_bank import EncodedTile
+from fewslide.methods.auto.settings import AUTO_WINDOW
+from fewslide.models.bundle import ModelConfig
+from fewslide.models.device import Device
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.tasks.detection import voting_loss
+from fewslide.tasks.detection.detector import box_rows
+from fewslide.tasks.detection.matching import Matches, first_choices
+from fewslide.tasks.detection.scores import compare_tile
+from fewslide.tasks.detection.stitching import boxes_from
+from fewslide.tasks.detection.voting_detector import VotingHead
+from fewslide.tasks.windows import pixel_at_centres
+from fewslide.training.steps import class_weights
+from fewslide.training.tiles import turned
+
+BATCH = 4
+WEIGHT_DECAY = 0.05
+SIZE = AUTO_WINDOW, AUTO_WINDOW
+SURE_ODDS, DOUBTFUL_ODDS = 1.5, 0.25
+"""As multiples of the threshold's odds. A detection between the two is neither an object nor background."""
+
+
+class HeadStep:
+    def __init__(self, head: VotingHead, tiles: Sequence[EncodedTile], classes: int, device: Device) -> None:
+        self._head, self._tiles, self.device = device.place(head).train(), tiles, device
+        self.modules = nn.ModuleDict({"head": self._head})
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(self._head.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+        ]
+        totals = sum(np.bincount(own.tile.boxes.classes, minlength=classes) for own in tiles) + np.ones(
+            classes
+        )
+        self._class_weights = torch.tensor(
+            class_weights(totals, 0.5), dtype=torch.float32, device=device.name
+        )
+
+    def draw(self, index: int, rng: np.random.Generator) -> list[EncodedTile]:
+        return [
+            _turned(self._tiles[n], *rng.random(3) < 0.5) for n in rng.integers(len(self._tiles), size=BATCH)
+        ]
+
+    def update(self, batch: list[EncodedTile], progress: float) -> Tensor:
+        features = torch.stack([own.features.permute(1, 2, 0) for own in batch]).permute(0, 3, 1, 2)
+        with self.device.autocast():
+            cells = self._head(features, SIZE)
+        loss = voting_loss.loss(cells, [own.tile for own in batch], self._class_weights)
+        loss.backward()
+        self.optimizers[0].step()
+        self.optimizers[0].zero_grad()
+        return loss
+
+    def validate(self) -> None:
+        return None
+
+
+def _turned(encoded: EncodedTile, transpose: bool, mirror: bool, flip: bool) -> EncodedTile:
+    features = encoded.features.transpose(1, 2) if transpose else encoded.features
+    features = features.flip([2] * bool(mirror) + [1] * bool(flip))
+    return EncodedTile(turned(encoded.tile, transpose, mirror, flip), features)
+
+
+def standardise(head: VotingHead, tiles: Sequence[EncodedTile]) -> None:
+    """Give a new head the mean and deviation of each feature, and the objects' usual size."""
+    sample = torch.cat([own.features[:, ::4, ::4].flatten(1) for own in tiles], 1).float().cpu()
+    head.mean.copy_(sample.mean(1)[:, None, None])
+    head.deviation.copy_(sample.std(1)[:, None, None] + 1e-3)
+    if len(sizes := np.concatenate([own.tile.boxes.sizes for own in tiles])):
+        head.usual_size.fill_(float(np.median(sizes)))
+
+
+def matches(head: VotingHead, tiles: Sequence[EncodedTile], config: ModelConfig) -> Matches:
+    return Matches.pooled([compare_tile(own.tile, _rows(head, own, config), config) for own in tiles])
+
+
+def pseudo_labelled(head: VotingHead, encoded: EncodedTile, config: ModelConfig) -> EncodedTile:
+    """Label the window with the head's sure detections. Its calibration keeps the rare classes among them."""
+    found, area = (
+        first_choices(boxes_from(_rows(head, encoded, config), config.nms_iou)),
+        encoded.tile.area.copy(),
+    )
+    found = found[pixel_at_centres(area, found.centres) != UNLABELLED].clipped((0, 0, *SIZE))
+    odds = found.scores / (1 - found.scores + 1e-9) * (1 - config.confidence) / config.confidence
+    for left, top, right, bottom in found.xyxy[(odds >= DOUBTFUL_ODDS) & (odds < SURE_ODDS)]:
+        area[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = UNLABELLED
+    return replace(encoded, tile=replace(encoded.tile, area=area, boxes=found[odds >= SURE_ODDS]))
+
+
+@torch.no_grad()
+def _rows(head: VotingHead, encoded: EncodedTile, config: ModelConfig) -> Tensor:
+    return box_rows(head.eval().objects(encoded.features, SIZE), SCORING_CONFIDENCE, config.class_shifts)
