@@ -96,7 +96,7 @@ def test_only_a_scarce_class_with_a_size_of_its_own_is_resized_and_only_away_fro
 
 def test_it_is_the_default_and_its_detector_predicts_from_its_folder(kidney_study, tmp_path):
     settings = TINY | {"training.steps": 100, "training.learning_rate": 0.01}
-    result = fewslide.train(kidney_study, tmp_path / "run", settings=settings)
+    result = fewslide.train(kidney_study, tmp_path / "run", settings=settings | {"auto.detector": "light"})
     assert result.metrics["method"] == "auto" and result.metrics["test"]["classes"]["Normal"]["ap50"] > 0.7
     saved = json.loads((result.model / "model.json").read_text())
     assert saved["format"] == 2 and saved["confidence"] == result.metrics["validation"]["confidence"] != 0.25
