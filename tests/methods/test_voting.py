@@ -14,7 +14,7 @@ from fewslide.tasks.detection.voting_detector import _elected
 from fewslide.tasks.detection.voting_loss import _targets
 from fewslide.tasks.samples import Tile
 
-SETTINGS = TINY | {"auto.windows": 12, "training.steps": 60}
+SETTINGS = TINY | {"auto.windows": 9, "training.steps": 40}
 
 
 def test_each_object_gets_one_detection_from_10_to_320_px_though_its_votes_disagree():

@@ -7,9 +7,14 @@ from helpers import noise
 
 from fewslide.annotations.labels import Boxes
 from fewslide.tasks import TASKS
+from fewslide.tasks.detection.detector import Cells
 from fewslide.tasks.detection.training import _targets
 from fewslide.tasks.samples import Tile
 from fewslide.tasks.segmentation.soft_labels import dithered
+
+
+def cells(centre, boxes, logits):
+    return Cells(centre, boxes, logits, logits[..., :0])
 
 
 def test_unlabelled_pixels_get_no_gradient():
@@ -19,7 +24,9 @@ def test_unlabelled_pixels_get_no_gradient():
     logits, centre = torch.zeros(1, 2, 32, 32, requires_grad=True), torch.zeros(1, 8, 8, requires_grad=True)
     TASKS["segment"].training.loss(logits, tiles, torch.ones(2)).backward()
     boxes = torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4)
-    TASKS["detect"].training.loss((centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)).backward()
+    TASKS["detect"].training.loss(
+        cells(centre, boxes, torch.zeros(1, 8, 8, 2)), tiles, torch.ones(2)
+    ).backward()
     for gradient in (logits.grad, centre.grad):
         labelled, unlabelled = gradient.chunk(2, dim=-1)
         assert labelled.all() and not unlabelled.any()
@@ -31,7 +38,7 @@ def test_boxes_may_teach_places_without_classes(teaches_classes):
     tiles = [Tile(None, np.zeros((32, 32), np.uint8), boxes, "", teaches_classes)]
     centre, logits = torch.zeros(1, 8, 8, requires_grad=True), torch.zeros(1, 8, 8, 2, requires_grad=True)
     TASKS["detect"].training.loss(
-        (centre, torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4), logits), tiles, torch.ones(2)
+        cells(centre, torch.tensor([0.0, 0, 9, 9]).expand(1, 8, 8, 4), logits), tiles, torch.ones(2)
     ).backward()
     assert centre.grad.any() and logits.grad.any() == teaches_classes
 
@@ -40,7 +47,7 @@ def test_a_small_guess_is_pulled_firmly_towards_a_large_box():
     true = Boxes(np.array([[10.0, 10, 310, 310]]), np.array([0]), np.ones(1))
     log_half = torch.tensor(16.0).log().requires_grad_()
     boxes = (160 + log_half.exp() * torch.tensor([-1, -1, 1, 1])).expand(1, 80, 80, 4)
-    output = torch.zeros(1, 80, 80), boxes, torch.zeros(1, 80, 80, 2)
+    output = cells(torch.zeros(1, 80, 80), boxes, torch.zeros(1, 80, 80, 2))
     TASKS["detect"].training.loss(
         output, [Tile(None, np.zeros((320, 320), np.uint8), true, "")], torch.ones(2)
     ).backward()
@@ -54,5 +61,5 @@ def test_a_dither_keeps_the_shares():
 
 def test_a_doubtful_box_teaches_a_low_peak_and_both_its_classes():
     boxes = Boxes(np.array([[8, 8, 28, 28.0]] * 2), np.array([0, 1]), np.array([0.3, 0.1]))
-    peak, *_, classes = _targets(Tile(noise((32, 32)), np.zeros((32, 32), np.uint8), boxes, ""), 2)
+    peak, *_, classes, _, _ = _targets(Tile(noise((32, 32)), np.zeros((32, 32), np.uint8), boxes, ""), 2)
     assert peak.max() == pytest.approx(0.4) and classes[4, 4].tolist() == [0.75, 0.25]

@@ -46,7 +46,7 @@ def test_ap_equals_pycocotools(seed):
         rows = [
             (image, *row)
             for image, pair in enumerate(images)
-            for row in zip(*vars(pair[side]).values(), strict=True)
+            for row in zip(pair[side].xyxy, pair[side].classes, pair[side].scores, strict=True)
         ]
         return [
             {

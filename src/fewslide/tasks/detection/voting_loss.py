@@ -71,7 +71,9 @@ def _targets(tile: Tile, side: int, classes: int) -> Targets:
         np.square((places - tile.boxes.centres[:, [k]]) / halves[:, [k]]).astype(np.float32) for k in (0, 1)
     )
     distances = down[:, :, None] + across[:, None, :]
-    owner, centrality = distances.argmin(axis=0), (1 - distances.min(axis=0)).clip(0)
+    owner, nearest = distances.argmin(axis=0), down.min(axis=1) + across.min(axis=1)
+    # The cell nearest to a small object's centre counts as that centre.
+    centrality = ((1 - distances.min(axis=0)) / np.maximum(1 - nearest, 0.1)[owner]).clip(0, 1)
     mass = np.maximum(halves.prod(axis=1) * np.pi / 2 / stride**2, 1).astype(np.float32)[owner]
     weight = np.where(centrality > 0, np.minimum(np.sqrt(USUAL_MASS / mass), 2), weight)
     return Targets(centrality, weight, centrality / mass, owner, known)
