@@ -62,3 +62,9 @@ def test_it_can_be_explained_and_exported(voting_run, kidney_study, tmp_path):
     assert fewslide.explain(voting_run.model, kidney_study, tmp_path, errors=1).results["places"]
     fewslide.export(voting_run.model, tmp_path, side=224)
     assert (tmp_path / "model.onnx").stat().st_size
+
+
+def test_its_pseudo_labels_can_be_reviewed(voting_run, kidney_study):
+    assert fewslide.review(kidney_study, voting_run.model.parent, of="pseudo-labels", count=1).results[
+        "items"
+    ]

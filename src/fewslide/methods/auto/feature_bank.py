@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewslide.annotations.labels import Labels
+from fewslide.annotations.labels import Boxes, Labels
 from fewslide.methods.auto.pool import Pool, sample_windows
 from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
 from fewslide.models.features import Frozen, PatchFeatures
@@ -16,7 +17,10 @@ from fewslide.progress import track
 from fewslide.runs.labelling import clean_tissue
 from fewslide.runs.run import Run
 from fewslide.slides.artefacts import grandqc_path
-from fewslide.slides.rasters import Without
+from fewslide.slides.rasters import Mosaic, Without
+from fewslide.slides.slide import View
+from fewslide.stages.cache import Stage
+from fewslide.study.table import Row
 from fewslide.tasks.samples import Sample, Tile
 from fewslide.training.colour import STAINED, density_moments, mixed_densities, moment_match, stain_jitter
 from fewslide.training.steps import class_weights, translated
@@ -82,6 +86,33 @@ class FeatureBank:
         """Each tile's area is its clean tissue, less what a person has marked."""
         tiles = track(self._pool_tiles, "Encoding unannotated windows")
         return [self._encoded(tile, self.run.device.images(tile.image[None])) for tile in tiles]
+
+    def save_pool_labels(self, labelled: Sequence[EncodedTile], folder: Path) -> None:
+        """Write the labels of the `unannotated` windows, slide by slide, so that people can review them."""
+        tiles = (own.tile for own in labelled)
+        for number, (row, places) in enumerate(self.pool.items()):
+            view, boxes = self._view(row), []
+            area = Mosaic(view.size, view.scale)
+            for place, tile in zip(places, tiles, strict=False):
+                x, y = (round(start / self.scale) for start in place[:2])
+                area.put(x, y, tile.area[: view.size[1] - y, : view.size[0] - x])
+                boxes.append(tile.boxes.placed((tile.boxes.xyxy + [x, y] * 2) * view.scale))
+            (folder / str(number)).mkdir(exist_ok=True)
+            Labels(area, Boxes.joined(boxes)).save(folder / str(number), view)
+
+    def load_pool_labels(self, stage: Stage) -> list[Sample]:
+        return [
+            Sample(
+                row,
+                Labels.load(stage.folder / str(number), self._view(row)),
+                f"{stage.key} {number}",
+                pseudo=True,
+            )
+            for number, row in enumerate(self.pool)
+        ]
+
+    def _view(self, row: Row) -> View:
+        return row.slide.at(self.run.settings.mpp * self.scale)
 
     @property
     def _side_budget(self) -> int:

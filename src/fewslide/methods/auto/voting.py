@@ -21,6 +21,7 @@ from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import CONFIG, Model, ModelConfig
 from fewslide.models.device import on_cpu
 from fewslide.models.features import TILE, Frozen, PatchFeatures
+from fewslide.progress import say
 from fewslide.runs.fitting import TrainedModel, save_history
 from fewslide.runs.run import Run
 from fewslide.tasks.detection.calibration import calibrated, calibrated_on
@@ -41,6 +42,7 @@ WINDOW_TILES = 6
 
 def self_train(heads: "Heads") -> Outcome:
     """Self-train in two rounds. The validation cases check the first, and teach in the second."""
+    say(f"Training the voting detector, at {heads.config.mpp:g} µm/px.")
     has_pool, supervised = bool(heads.bank.pool), heads.supervised
     student = heads.fit("Student", start=supervised, teaches=True) if has_pool else supervised
     before, after = heads.score(supervised), heads.score(student)
@@ -55,7 +57,8 @@ def self_train(heads: "Heads") -> Outcome:
         "shared_experts": 0,
     }
     trainings = list(dict.fromkeys([supervised, student, final]))
-    return Outcome(heads.whole_model(final), trainings, (), heads.whole_model(best), {"auto": findings})
+    labelled = heads.bank.load_pool_labels(final.stage) if findings["unannotated_used"] else []
+    return Outcome(heads.whole_model(final), trainings, labelled, heads.whole_model(best), {"auto": findings})
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +112,9 @@ class Heads:
             tiles, head = bank.annotated + (bank.validation if is_final else []), self._head(start)
             if start and teaches:
                 config = start.config()
-                tiles += [head_training.pseudo_labelled(head, own, config) for own in bank.unannotated]
+                labelled = [head_training.pseudo_labelled(head, own, config) for own in bank.unannotated]
+                bank.save_pool_labels(labelled, folder)
+                tiles += labelled
             if not start:
                 head_training.standardise(head, tiles)
             step = head_training.HeadStep(head, tiles, len(run.settings.classes), run.device)
