@@ -42,6 +42,6 @@ class WithClassRegions:
         """Return (256, C): the classes that are all marked where a pixel has each value."""
         table = np.zeros((256, classes), bool)
         for bit, kind in enumerate(self._kinds):
-            table[np.ix_(np.flatnonzero(np.arange(UNLABELLED) & 1 << bit), list(kind))] = True
+            table[np.flatnonzero(np.arange(UNLABELLED) & 1 << bit)[:, None], sorted(kind)] = True
         table[0] = True
         return table

@@ -1,6 +1,6 @@
 """The `auto` method: ridge experts and a fine-tuned network teach a light student, in two rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -141,7 +141,10 @@ def _check(settings: Settings) -> None:
         raise ValueError("auto needs the light detector; with YOLOv8, choose the method pseudo-label")
 
 
-RECIPES = {"segment": partial(self_train, SegmentationTeacher), "detect": _detect}
+RECIPES: dict[str, Callable[[Run, Frozen[PatchFeatures]], Outcome]] = {
+    "segment": partial(self_train, SegmentationTeacher),
+    "detect": _detect,
+}
 AUTO = Method(
     auto,
     list(RECIPES),
