@@ -22,7 +22,6 @@ from fewslide.tasks.detection.stitching import boxes_from
 from fewslide.tasks.detection.voting_detector import VotingHead
 from fewslide.tasks.windows import pixel_at_centres
 from fewslide.training.steps import class_weights
-from fewslide.training.tiles import turned
 
 BATCH = 4
 WEIGHT_DECAY = 0.05
@@ -46,9 +45,7 @@ class HeadStep:
         )
 
     def draw(self, index: int, rng: np.random.Generator) -> list[EncodedTile]:
-        return [
-            _turned(self._tiles[n], *rng.random(3) < 0.5) for n in rng.integers(len(self._tiles), size=BATCH)
-        ]
+        return [self._tiles[n] for n in rng.integers(len(self._tiles), size=BATCH)]
 
     def update(self, batch: list[EncodedTile], progress: float) -> Tensor:
         features = torch.stack([own.features.permute(1, 2, 0) for own in batch]).permute(0, 3, 1, 2)
@@ -62,12 +59,6 @@ class HeadStep:
 
     def validate(self) -> None:
         return None
-
-
-def _turned(encoded: EncodedTile, transpose: bool, mirror: bool, flip: bool) -> EncodedTile:
-    features = encoded.features.transpose(1, 2) if transpose else encoded.features
-    features = features.flip([2] * bool(mirror) + [1] * bool(flip))
-    return EncodedTile(turned(encoded.tile, transpose, mirror, flip), features)
 
 
 def standardise(head: VotingHead, tiles: Sequence[EncodedTile]) -> None:
