@@ -19,7 +19,7 @@ demo: $(VENV)/.installed
 	$(BIN)/fewslide demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -q $(QUICK)

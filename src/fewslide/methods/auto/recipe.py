@@ -7,8 +7,6 @@ from typing import Any
 
 from fewslide.cohort.cohort import Cohort, by_case
 from fewslide.errors import InputError
-from fewslide.methods.auto import voting
-from fewslide.methods.auto.choosing import prefers_voting
 from fewslide.methods.auto.detection import DetectionTeacher
 from fewslide.methods.auto.imported import ImportedExperts, load_imported
 from fewslide.methods.auto.pool import Pool, choose_pool
@@ -16,6 +14,8 @@ from fewslide.methods.auto.segmentation import SegmentationTeacher
 from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
 from fewslide.methods.auto.teacher import EnsembleTeacher
 from fewslide.methods.auto.validation_gate import ValidationGate
+from fewslide.methods.auto.voting import recipe as voting
+from fewslide.methods.auto.voting.choosing import prefers_voting
 from fewslide.methods.base import Method, Outcome
 from fewslide.methods.baselines import fit_supervised
 from fewslide.models.features import Frozen, PatchFeatures

@@ -13,9 +13,9 @@ from safetensors.torch import load_file, save_file
 from fewslide.annotations.radii import RAYS
 from fewslide.cohort.cohort import amounts, slide_key
 from fewslide.files import read_json, write_json
-from fewslide.methods.auto import head_training
-from fewslide.methods.auto.feature_bank import FeatureBank
 from fewslide.methods.auto.validation_gate import MARGIN
+from fewslide.methods.auto.voting import head_training
+from fewslide.methods.auto.voting.feature_bank import FeatureBank
 from fewslide.methods.base import Outcome
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import CONFIG, Model, ModelConfig

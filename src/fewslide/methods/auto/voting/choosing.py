@@ -6,7 +6,7 @@ from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import main_scores, score_slides
 from fewslide.methods.auto.settings import AutoSettings
 from fewslide.methods.auto.validation_gate import MARGIN
-from fewslide.methods.auto.voting import Heads
+from fewslide.methods.auto.voting.recipe import Heads
 from fewslide.methods.baselines import fit_supervised
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.runs.fitting import TrainedModel

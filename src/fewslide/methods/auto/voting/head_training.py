@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from fewslide.inference.predictor import SCORING_CONFIDENCE
-from fewslide.methods.auto.feature_bank import EncodedTile
 from fewslide.methods.auto.settings import AUTO_WINDOW
+from fewslide.methods.auto.voting.feature_bank import EncodedTile
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.device import Device
 from fewslide.slides.rasters import UNLABELLED
@@ -26,6 +26,8 @@ from fewslide.training.steps import class_weights
 BATCH = 4
 WEIGHT_DECAY = 0.05
 SIZE = AUTO_WINDOW, AUTO_WINDOW
+EDGE_SHARE = 0.6
+"""The width of a window's edge, as a share of the objects' usual size."""
 SURE_ODDS, DOUBTFUL_ODDS = 1.5, 0.25
 """As multiples of the threshold's odds. A detection between the two is neither an object nor background."""
 
@@ -71,7 +73,17 @@ def standardise(head: VotingHead, tiles: Sequence[EncodedTile]) -> None:
 
 
 def matches(head: VotingHead, tiles: Sequence[EncodedTile], config: ModelConfig) -> Matches:
-    return Matches.pooled([compare_tile(own.tile, _rows(head, own, config), config) for own in tiles])
+    """Score the head away from the windows' edges, as the edges cut objects that `predict` sees whole."""
+    margin, states = round(EDGE_SHARE * float(head.usual_size)), []
+    inner = slice(margin, AUTO_WINDOW - margin)
+    for own in tiles:
+        area, boxes = np.full_like(own.tile.area, UNLABELLED), own.tile.boxes
+        area[inner, inner] = own.tile.area[inner, inner]
+        tile = replace(
+            own.tile, area=area, boxes=boxes[boxes.centred_in((margin, margin, inner.stop, inner.stop))]
+        )
+        states.append(compare_tile(tile, _rows(head, own, config), config))
+    return Matches.pooled(states)
 
 
 def pseudo_labelled(head: VotingHead, encoded: EncodedTile, config: ModelConfig) -> EncodedTile:

@@ -1,0 +1,1 @@
+"""How `auto` trains the voting detector, which is for large objects."""
