@@ -12,10 +12,11 @@ from torchvision.ops import generalized_box_iou_loss
 from fewslide.annotations.labels import Boxes
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.tasks.detection.detector import Cells
-from fewslide.tasks.detection.training import BOX_WEIGHT, known_classes, outline_loss
+from fewslide.tasks.detection.training import known_classes, outline_loss
 from fewslide.tasks.samples import Tile
 
-OBJECTNESS_WEIGHT = 2.0
+OBJECTNESS_WEIGHT, BOX_WEIGHT, OUTLINE_WEIGHT = 2.0, 10.0, 30.0
+"""In the loss, where the class has a weight of 1."""
 USUAL_MASS = 16
 """An object whose centralities add up to more than this weighs less in each cell, and a smaller one more."""
 
@@ -50,12 +51,14 @@ def loss(cells: Cells, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor:
     focal = miss * (logits.sigmoid() - centrality).abs() * weight
     objectness_loss = focal.sum() / (centrality * weight).sum().clamp(min=8)
 
-    shape_loss = generalized_box_iou_loss(cells.boxes[inside], cells.boxes.new_tensor(true.xyxy))
+    shape_loss = BOX_WEIGHT * generalized_box_iou_loss(cells.boxes[inside], cells.boxes.new_tensor(true.xyxy))
     if cells.radii.shape[-1]:
-        shape_loss = shape_loss + outline_loss(cells.radii[inside], cells.boxes.new_tensor(true.radii_or_nan))
+        shape_loss += OUTLINE_WEIGHT * outline_loss(
+            cells.radii[inside], cells.boxes.new_tensor(true.radii_or_nan)
+        )
     class_loss = functional.cross_entropy(cells.class_logits[inside], true_classes, reduction="none")
     shares = share[inside] * class_weights[true_classes]
-    object_loss = ((BOX_WEIGHT * shape_loss + class_loss) * shares).sum() / shares.sum().clamp(min=2)
+    object_loss = ((shape_loss + class_loss) * shares).sum() / shares.sum().clamp(min=2)
     return OBJECTNESS_WEIGHT * objectness_loss + object_loss
 
 
