@@ -41,7 +41,7 @@ wheel: $(VENV)/.installed-dev
 	$(BIN)/python tests/wheel_check.py dist/*.whl
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fewslide needs Python 3.11 to 3.14: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "fewslide needs Python 3.14 or 3.15: make PYTHON=python3.14")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python

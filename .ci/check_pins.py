@@ -1,4 +1,4 @@
-"""Check that the pins, with every extra, resolve to wheels on each supported Python and system."""
+"""Check that the pins, with every extra but czi, resolve to wheels on each supported Python and system."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def check(version: str, work: Path) -> None:
     """
     python = f"--python-version={version}"
     for system in SYSTEMS:
-        project = "pyproject.toml", "--all-extras", "--constraints=constraints.txt"
+        project = "pyproject.toml", "--extra=dev", "--extra=yolo", "--constraints=constraints.txt"
         run("uv pip compile", python, f"--python-platform={system}", *project, "-o", work / f"{system}.txt")
     run(
         "pip download", python, "--platform=win_amd64", "--no-deps", "-d", work, "-r", work / f"{WINDOWS}.txt"

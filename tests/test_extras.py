@@ -9,8 +9,8 @@ from fewslide import InputError, extras
 REQUIREMENTS = [
     "numpy>=2",
     'onnx>=1.18; extra == "onnx"',
-    'onnxscript>=0.5; python_version >= "3.11" and extra == "onnx"',
-    'pylibCZIrw>=6; python_version < "3.11" and extra == "czi"',
+    'onnxscript>=0.5; python_version >= "3.14" and extra == "onnx"',
+    'ray>=2; python_version < "3.14" and extra == "ray"',
 ]
 
 
@@ -29,5 +29,5 @@ def test_the_command_is_quoted_for_the_system_shell(monkeypatch):
 
 
 def test_an_extra_that_this_python_lacks_gets_no_useless_command(monkeypatch):
-    text = message(monkeypatch, "czi")
+    text = message(monkeypatch, "ray")
     assert "not offered for this version of Python" in text and "pip" not in text
