@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-T = TypeVar("T")
 _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
@@ -29,7 +27,7 @@ def show_progress(console: Console | None = None) -> Iterator[None]:
             _display.reset(token)
 
 
-def track(items: Sequence[T], description: str, *, quiet: bool = False) -> Iterator[T]:
+def track[T](items: Sequence[T], description: str, *, quiet: bool = False) -> Iterator[T]:
     """Yield the items under a bar. Unless `quiet`, a line with the time taken stays behind."""
     display = _display.get()
     if display is None or not items:

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
+def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
     """Map `function` over the items on threads, a few items ahead. With no workers, use no threads."""
     if not workers:
         yield from map(function, items)

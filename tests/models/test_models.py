@@ -27,7 +27,7 @@ def test_a_saved_model_gives_the_same_output(tmp_path, task, architecture, encod
     images = torch.rand(2, 3, 64, 96)
     with torch.inference_mode():
         before, after = (m.network.eval().infer(images, 0) for m in (model, load_model(tmp_path)))
-    assert len(before) == 2 and all(map(torch.equal, before, after))
+    assert len(before) == 2 and all(map(torch.equal, before, after, strict=True))
     assert before[0].shape == (2, 64, 96) if task == "segment" else before[0].shape[1] == 6
 
 

@@ -23,12 +23,12 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Boxes":
+    def __getitem__(self, chosen: np.ndarray) -> Boxes:
         radii = None if self.radii is None else self.radii[chosen]
         return Boxes(self.xyxy[chosen], self.classes[chosen], self.scores[chosen], radii)
 
     @classmethod
-    def joined(cls, parts: "list[Boxes]") -> "Boxes":
+    def joined(cls, parts: list[Boxes]) -> Boxes:
         columns = zip(*((part.xyxy, part.classes, part.scores) for part in [cls(), *parts]), strict=True)
         joined = cls(*map(np.concatenate, columns))
         if all(part.radii is None for part in parts):
@@ -52,10 +52,10 @@ class Boxes:
     def sizes(self) -> np.ndarray:
         return self.xyxy[:, 2:] - self.xyxy[:, :2]
 
-    def placed(self, xyxy: np.ndarray) -> "Boxes":
+    def placed(self, xyxy: np.ndarray) -> Boxes:
         return replace(self, xyxy=xyxy)
 
-    def clipped(self, bounds: Bounds) -> "Boxes":
+    def clipped(self, bounds: Bounds) -> Boxes:
         return self.placed(np.clip(self.xyxy, bounds[:2] * 2, bounds[2:] * 2))
 
     def centred_in(self, bounds: Bounds) -> np.ndarray:
@@ -79,6 +79,6 @@ class Labels:
         np.savez(folder / "boxes.npz", **columns)
 
     @classmethod
-    def load(cls, folder: Path, view: View) -> "Labels":
+    def load(cls, folder: Path, view: View) -> Labels:
         with np.load(folder / "boxes.npz") as arrays:
             return cls(MaskFile(folder / "area.tif", view.whole.level0(view.scale)), Boxes(**arrays))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from fewslide.study.table import Row
 from fewslide.tasks import TASKS
 from fewslide.tasks.samples import Sample
 
-T = TypeVar("T")
 MAX_DAMAGED_SHARE = 0.1
 COUNTING_WINDOW = 512
 """`amounts` gives areas in squares of this many working pixels."""
@@ -48,14 +47,14 @@ class Cohort:
     """What the user should know about the annotations."""
 
     @classmethod
-    def read(cls, study: Study) -> "Cohort":
+    def read(cls, study: Study) -> Cohort:
         problems = Problems()
         cohort = cls.gather(study, problems)
         problems.raise_any()
         return cohort
 
     @classmethod
-    def gather(cls, study: Study, problems: Problems) -> "Cohort":
+    def gather(cls, study: Study, problems: Problems) -> Cohort:
         """Read every row whose labels can be read, and add the faults of the others to `problems`."""
         notes: list[str] = []
         with problems.catching("The masks"):
@@ -106,7 +105,7 @@ class Cohort:
     def left_out(self) -> list[str]:
         return [f"Left out: {message}" for message in self.damaged]
 
-    def without(self, row: Row, damaged: Sequence[str]) -> "Cohort":
+    def without(self, row: Row, damaged: Sequence[str]) -> Cohort:
         annotated, test = ([s for s in samples if s.row != row] for samples in (self.annotated, self.test))
         unverified = {row.site, *self.unverified_sites} - {sample.row.site for sample in test}
         unannotated = [other for other in self.unannotated if other != row]
@@ -134,7 +133,7 @@ class Cohort:
             raise InputError(f"{listed(self.damaged)}\nThe work was finished without these slides. {outcome}")
 
 
-def despite_damage(cohort: Cohort, work: Callable[[Cohort], T]) -> tuple[T, Cohort]:
+def despite_damage[T](cohort: Cohort, work: Callable[[Cohort], T]) -> tuple[T, Cohort]:
     """Run `work`, and return its result and the cohort without the slides that proved unreadable.
 
     Whenever an unannotated or test slide proves unreadable, `work` starts again without it. Finished stages

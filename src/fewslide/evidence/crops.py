@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from fewslide.tasks import TASKS
 from fewslide.tasks.samples import Sample
 from fewslide.tasks.windows import centred
 
-T = TypeVar("T")
 CONTEXT = 64
 """The margin that is translated with a crop, so that no edge effect shows."""
 
@@ -57,7 +55,7 @@ def crops_of(sample: Sample, settings: Settings, most: int, zoom_out: float = 1)
     return [Crop(sample, view, window, int(classes[index]), own) for index, (window, own) in crops]
 
 
-def evenly(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
+def evenly[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
     """Interleave the items' groups, so that any first few items are spread evenly over them."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:

@@ -63,7 +63,7 @@ def _compiled(network: CompilableNetwork, side: int, device: Device) -> Compiled
         with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             traced = torch.jit.trace(_Maps(network).eval(), torch.zeros(shape), check_trace=False)
             graph = openvino.convert_model(traced, input=[(list(shape), openvino.Type.f32)])
-    except (RuntimeError, openvino.frontend.OpConversionFailure):
+    except RuntimeError, openvino.frontend.OpConversionFailure:
         say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
         return None
     options = {

@@ -29,7 +29,7 @@ class Domain(NamedTuple):
     allow_any_colours: bool = False
 
     @classmethod
-    def of(cls, model: Path, allow_coarse: bool = False, allow_any_colours: bool = False) -> "Domain":
+    def of(cls, model: Path, allow_coarse: bool = False, allow_any_colours: bool = False) -> Domain:
         provenance = Provenance.read(model)
         mpp = max(read_config(model).mpp, provenance.median_slide_mpp if provenance else 0)
         return cls(

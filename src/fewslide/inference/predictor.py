@@ -63,7 +63,7 @@ class Predictor:
         # A model's own threshold may be so low that runner-up classes pass it.
         return self.task.labels.without_runners_up(found) if confidence is None else found
 
-    def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor, None, None]:
+    def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor]:
         """Yield the network's output for each window, while threads read and run the next ones."""
         device, side = self._device, self.config.window
         padded = list(map(_padded, windows))

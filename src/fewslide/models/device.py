@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from torch import nn
 from fewslide.errors import InputError
 from fewslide.models.cuda import missing_kernels
 
-M = TypeVar("M", bound=nn.Module)
 MAX_STREAMS = 8
 GPU_BYTES_PER_PIXEL = 4096
 """An upper bound for the activations of our largest networks at inference, in fp32."""
@@ -31,7 +30,7 @@ class Device:
     threads: int = 1
 
     @classmethod
-    def choose(cls, name: str = "auto") -> "Device":
+    def choose(cls, name: str = "auto") -> Device:
         name = resolve_device(name)
         # Where bf16 has to be emulated it is slower than fp32.
         if name == "cuda":
@@ -75,7 +74,7 @@ class Device:
     def _layout(self) -> torch.memory_format:
         return torch.contiguous_format if self.name == "mps" else torch.channels_last
 
-    def place(self, module: M) -> M:
+    def place[M: nn.Module](self, module: M) -> M:
         return module.to(self.name, memory_format=self._layout)  # type: ignore[call-overload]
 
     def images(self, pixels: np.ndarray) -> torch.Tensor:

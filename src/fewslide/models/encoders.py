@@ -61,7 +61,7 @@ class Encoder:
     """Where on Hugging Face the weights are from. A local folder has none."""
 
     @classmethod
-    def find(cls, name: str, pretrained: bool = True, folder: Path = Path()) -> "Encoder":
+    def find(cls, name: str, pretrained: bool = True, folder: Path = Path()) -> Encoder:
         """Look `name` up, downloading its weights once. A local name is relative to `folder`, and wins."""
         local, named = folder / name, named_encoder(name)
         if files := [local / file for file in WEIGHT_FILES if (local / file).is_file()]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -102,11 +102,8 @@ class PatchFeatures(nn.Module):
         )
 
 
-F = TypeVar("F", Embedder, PatchFeatures)
-
-
 @dataclass(frozen=True, eq=False)
-class Frozen(Generic[F]):
+class Frozen[F: (Embedder, PatchFeatures)]:
     """Builds the module on first use, which a resumed run may never reach, and anew in another process."""
 
     kind: type[F]

@@ -32,7 +32,7 @@ class Provenance(BaseModel):
     """Whether other hospitals' swarms taught it too. Their slides are not known."""
 
     @classmethod
-    def of(cls, slides: Sequence[Slide], has_swarms: bool) -> "Provenance":
+    def of(cls, slides: Sequence[Slide], has_swarms: bool) -> Provenance:
         found = sorted(
             (slide.key, fingerprints(slide)[0].tobytes(), modality_of(slide))
             for slide in track(slides, "Fingerprinting slides", quiet=True)
@@ -47,7 +47,7 @@ class Provenance(BaseModel):
         )
 
     @classmethod
-    def read(cls, model: Path) -> "Provenance | None":
+    def read(cls, model: Path) -> Provenance | None:
         """Return a saved model's provenance, or None for a model of release 0.2.0 or earlier."""
         with located(model / CONFIG):
             stored = read_json(model / CONFIG).get(_KEY)

@@ -45,7 +45,7 @@ class SwarmFile:
     """The type and shape of each tensor."""
 
     @classmethod
-    def open(cls, path: Path) -> "SwarmFile":
+    def open(cls, path: Path) -> SwarmFile:
         with located(path):
             if not path.is_file():
                 raise InputError("there is no such file.")

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from fewslide.models.colours import Colour, class_colours
 
-P = ParamSpec("P")
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 _STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text.
@@ -25,7 +24,7 @@ _STYLE: Any = {
 }
 
 
-def as_svg(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+def as_svg[**P](draw: Callable[P, Figure]) -> Callable[P, bytes]:
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> bytes:
         buffer = io.BytesIO()

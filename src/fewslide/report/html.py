@@ -33,7 +33,7 @@ class Page:
         figures: Mapping[str, bytes],
         tables: Mapping[str, Table],
         **values: Any,
-    ) -> "Page":
+    ) -> Page:
         return cls(headline, filled(template, headline=headline, figures=figures, **values), figures, tables)
 
 

@@ -63,7 +63,7 @@ class Run:
     """If set, every model also trains on tiles that are translated to the other sites."""
 
     @classmethod
-    def planned(cls, study: Study, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile] = ()) -> "Run":
+    def planned(cls, study: Study, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile] = ()) -> Run:
         """Make the plan, and sort the cohort's train rows by it."""
         plan, sites = _plan(study.settings, cohort, stages, swarms), study.settings.adapt_sites
         held_out = set(plan.validation_cases)

@@ -105,7 +105,7 @@ class _SalvagedView(View):
         self.slide.losses.parts.add(inside.level0(self.scale))
         return np.full((window.height, window.width, 3), 255, np.uint8)
 
-    def _finer(self) -> "_SalvagedView | None":
+    def _finer(self) -> _SalvagedView | None:
         """The same view, from the next finer level."""
         factors = [level.downsample for level in self.slide.reader.levels]
         finer = max((factor for factor in factors if factor < factors[self.level]), default=None)

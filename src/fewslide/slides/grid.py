@@ -28,12 +28,12 @@ class Window(NamedTuple):
     def level0(self, scale: float) -> Bounds:
         return self.x * scale, self.y * scale, self.right * scale, self.bottom * scale
 
-    def intersection(self, other: "Window") -> "Window":
+    def intersection(self, other: Window) -> Window:
         x, y = max(self.x, other.x), max(self.y, other.y)
         right, bottom = min(self.right, other.right), min(self.bottom, other.bottom)
         return Window(x, y, max(right - x, 0), max(bottom - y, 0))
 
-    def slices_in(self, outer: "Window") -> tuple[slice, slice]:
+    def slices_in(self, outer: Window) -> tuple[slice, slice]:
         """The rows and columns that this window takes up in an array that shows `outer`."""
         return slice(self.y - outer.y, self.bottom - outer.y), slice(self.x - outer.x, self.right - outer.x)
 

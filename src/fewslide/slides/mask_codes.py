@@ -39,7 +39,7 @@ class Histogram:
     """Those with both a lower and a higher code within three pixels."""
 
     @classmethod
-    def of(cls, parts: Iterable[np.ndarray]) -> "Histogram":
+    def of(cls, parts: Iterable[np.ndarray]) -> Histogram:
         """Count the codes of a mask's parts."""
         found = cls()
         for codes in parts:

@@ -68,7 +68,7 @@ class MaskFile:
     """The codes of a mask with smoothed edges, of which its other codes are blends."""
 
     @classmethod
-    def over(cls, path: Path, *areas: Window) -> "MaskFile":
+    def over(cls, path: Path, *areas: Window) -> MaskFile:
         """Place a mask of any resolution over the level-0 area that has its aspect ratio, or refuse it."""
         width, height = open_mask_file(path).levels[0].size
         area = min(areas, key=lambda area: abs(width * area.height / area.width - height))

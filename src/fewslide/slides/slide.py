@@ -77,7 +77,7 @@ class Slide:
         """Whether the file is a plain image, not a scanner's slide or a pyramid."""
         return len(self.reader.levels) == 1 and isinstance(self.reader, PictureReader)
 
-    def at(self, mpp: float) -> "View":
+    def at(self, mpp: float) -> View:
         """The slide at about `mpp`, read from the coarsest level that is fine enough."""
         wanted = mpp / self.mpp
         factors = [level.downsample for level in self.reader.levels]
@@ -88,7 +88,7 @@ class Slide:
             step = round(step)
         return View(self, level, step, step * factors[level])
 
-    def overview(self, mpp: float, max_side: int) -> "View":
+    def overview(self, mpp: float, max_side: int) -> View:
         return self.at(max(mpp, self.mpp * max(self.size) / max_side))
 
 

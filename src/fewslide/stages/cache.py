@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
 from safetensors import SafetensorError
@@ -17,8 +17,6 @@ from fewslide.stages import cluster
 from fewslide.training import replicas
 from fewslide.training.loop import CHECKPOINT
 
-T = TypeVar("T")
-R = TypeVar("R")
 _RECORD = "stage.json"
 _dry_run: ContextVar[bool] = ContextVar("asking", default=False)
 
@@ -70,7 +68,7 @@ class Stages:
         return Stage(key, folder)
 
 
-def each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
+def each[T, R](work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
     """Return `work` for each item. On a cluster, the stages inside `work` are first computed in parallel."""
     if cluster.active.get():
         undone = [item for item in items if not _is_done(work, item)]
@@ -82,7 +80,7 @@ def each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R
     return [work(item) for item in track(items, description)]
 
 
-def _is_done(work: Callable[[T], object], item: T) -> bool:
+def _is_done[T](work: Callable[[T], object], item: T) -> bool:
     token = _dry_run.set(True)
     try:
         work(item)
@@ -93,7 +91,7 @@ def _is_done(work: Callable[[T], object], item: T) -> bool:
     return True
 
 
-def _discarding_result(work: Callable[[T], object], item: T) -> None:
+def _discarding_result[T](work: Callable[[T], object], item: T) -> None:
     work(item)
 
 

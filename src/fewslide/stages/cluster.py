@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from fewslide.errors import InputError
 
 if TYPE_CHECKING:
     from fewslide.stages.ray_cluster import RayCluster
 
-T = TypeVar("T")
-R = TypeVar("R")
-active: ContextVar["RayCluster | None"] = ContextVar("cluster", default=None)
+active: ContextVar[RayCluster | None] = ContextVar("cluster", default=None)
 """The current cluster. It is set in the driver, and never in a worker."""
 
 
@@ -38,7 +36,7 @@ def on_ray(address: str | None, shared: Path, device: str, replicas: int = 1) ->
             active.reset(token)
 
 
-def spread(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def spread[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Map `work` over the items, on the cluster if there is one."""
     cluster = active.get()
     return cluster.map(work, items) if cluster else map(work, items)

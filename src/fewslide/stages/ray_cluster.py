@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -19,8 +19,6 @@ from fewslide.extras import needing
 from fewslide.models.device import resolve_device
 from fewslide.training import replicas
 
-T = TypeVar("T")
-R = TypeVar("R")
 ATTEMPTS = 4
 TASK_BYTES = 2 * 10**9
 MAX_CHUNK = 16
@@ -31,7 +29,7 @@ PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 
 
 @contextmanager
-def connected(address: str, shared: Path, device: str, count: int) -> Iterator["RayCluster"]:
+def connected(address: str, shared: Path, device: str, count: int) -> Iterator[RayCluster]:
     if address == "local":  # Ray counts every card, even one that PyTorch cannot use.
         device = resolve_device(device)
     elif device == "auto":  # Workers' output is not shown, so this node tells if its card is of no use.
@@ -87,7 +85,7 @@ class RayCluster:
     device: str
     replicas: int
 
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Yield the results in order. Ray runs a task again if its worker dies."""
         if not items:
             return
@@ -167,7 +165,9 @@ class RayCluster:
             ) from error
 
 
-def _in_worker(cwd: Path, shared: Path, threads: int, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _in_worker[T, R](
+    cwd: Path, shared: Path, threads: int, work: Callable[[T], R], items: Sequence[T]
+) -> list[R]:
     if not shared.is_dir():
         raise InputError(f"A Ray worker does not see {shared}. Use a folder that all nodes share.")
     with suppress(OSError):  # It matters only for relative paths.

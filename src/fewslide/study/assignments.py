@@ -39,6 +39,6 @@ def _typed(value: str) -> Any:
     try:
         parsed = tomllib.loads(f"value = {value}")["value"]
         json.dumps(parsed, allow_nan=False)  # No setting is a date, but a site may be named like one.
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return value
     return parsed

@@ -10,7 +10,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -21,7 +21,6 @@ from torch.overrides import TorchFunctionMode
 from fewslide.errors import InputError
 from fewslide.models.device import resolve_device
 
-T = TypeVar("T")
 _joined = False
 
 
@@ -56,7 +55,7 @@ def own_share(count: int) -> slice:
     return slice(count * rank // replicas, count * (rank + 1) // replicas)
 
 
-def pooled(items: Sequence[T | None]) -> list[T]:
+def pooled[T](items: Sequence[T | None]) -> list[T]:
     """Gather the replicas' lists, taking each item from the first replica that has it."""
     lists: list[Any] = [items]
     if _joined:

@@ -41,7 +41,7 @@ class TileSet:
     @classmethod
     def of(
         cls, samples: Sequence[Sample], task: Task, mpp: float, classes: int, training: Training
-    ) -> "TileSet":
+    ) -> TileSet:
         assert training.tile
         locations, rows = [], [np.zeros((0, classes + 1))]
         for sample in samples:
@@ -66,15 +66,15 @@ class TileSet:
     def totals(self) -> np.ndarray:
         return self.counts[:, :-1].sum(axis=0)
 
-    def subset(self, indices: np.ndarray) -> "TileSet":
+    def subset(self, indices: np.ndarray) -> TileSet:
         return TileSet([self.locations[index] for index in indices], self.counts[indices], self.side)
 
-    def split(self, count: int, seed: int) -> tuple["TileSet", "TileSet"]:
+    def split(self, count: int, seed: int) -> tuple[TileSet, TileSet]:
         """Split into `count` random tiles and the rest."""
         order = np.random.default_rng(seed).permutation(len(self))
         return self.subset(np.sort(order[:count])), self.subset(np.sort(order[count:]))
 
-    def varied(self, count: int) -> "TileSet":
+    def varied(self, count: int) -> TileSet:
         return self.subset(varied(self.counts[:, :-1], count))
 
     def tile(self, index: int) -> Tile:
@@ -154,7 +154,7 @@ class Sampler:
     @classmethod
     def weighted(
         cls, tiles: TileSet, task: Task, training: Training, pseudo_share: float, seed: int
-    ) -> "Sampler":
+    ) -> Sampler:
         pseudo = np.array([location.sample.pseudo for location in tiles.locations])
         totals = tiles.counts[~pseudo, :-1].sum(axis=0)
         weights = np.zeros(len(tiles))

@@ -128,7 +128,7 @@ class _Source:
     held_back: list[Sample]
 
     @classmethod
-    def read(cls, path: Path, overrides: Mapping[str, Any], labels: str | Path | None) -> "_Source":
+    def read(cls, path: Path, overrides: Mapping[str, Any], labels: str | Path | None) -> _Source:
         study, cohort = checked(path, {**overrides, "method": "supervised"}, for_any_method=True)
         held_back = []
         if labels:

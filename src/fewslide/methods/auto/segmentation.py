@@ -66,7 +66,7 @@ class _EnsembleSegmenter(Network):
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         predictions = zip(*(network.infer(images, confidence) for network in self._networks), strict=True)
-        mixed = list(map(self._add_experts, images, map(self._vote, predictions)))
+        mixed = list(map(self._add_experts, images, map(self._vote, predictions), strict=True))
         return list(map(dithered, mixed)) if self._teacher.soft else mixed
 
     def _vote(self, predictions: tuple[Tensor, ...]) -> Tensor:

@@ -40,7 +40,7 @@ class Matching:
         trained: Collection[str | None],
         settings: SwarmSettings,
         seed: int = 0,
-    ) -> "Matching":
+    ) -> Matching:
         experts = [case for case, signature in annotated.items() if case in trained and len(signature)]
 
         def to_experts(signature: np.ndarray) -> list[float]:

@@ -76,7 +76,7 @@ def _microns(unit: object) -> float:
 def _positive(value: Any) -> float:
     try:
         number = float(value.replace(",", ".") if isinstance(value, str) else value)
-    except (TypeError, ValueError, ZeroDivisionError):
+    except TypeError, ValueError, ZeroDivisionError:
         return 0.0
     return number if 0 < number < math.inf else 0.0
 

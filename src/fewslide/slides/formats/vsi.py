@@ -52,7 +52,7 @@ class VsiReader(Reader):
         pixel = image.read_region((0, 0), 0, (1, 1))
         if (pixel.channels, pixel.dtype) != (3, "uint8"):
             raise not_brightfield(f"{pixel.channels} channels of {pixel.dtype}")
-        self.levels = list(map(Level, image.level_dimensions, image.level_downsamples))
+        self.levels = list(map(Level, image.level_dimensions, image.level_downsamples, strict=True))
         self.set_pixel_size(pixel_size(*image.mpp))
 
     def read(self, level: int, window: Window) -> np.ndarray:

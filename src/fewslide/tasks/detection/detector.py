@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     @classmethod
     def decoded(
         cls, maps: Tensor, stride: tuple[float, float], usual_size: Tensor | float, classes: int
-    ) -> "Cells":
+    ) -> Cells:
         """Read (B, 5 + classes + rays, h, w) maps, whose cells are `stride` pixels wide and high."""
         maps = maps.permute(0, 2, 3, 1)
         # Sizes are logarithms, and shifts are shares of the size, so that one head fits objects of any size.
@@ -35,7 +35,7 @@ class Cells(NamedTuple):
         boxes = torch.cat([centres - halves, centres + halves], dim=-1)
         return cls(maps[..., 0], boxes, maps[..., 5 : 5 + classes], 1 + maps[..., 5 + classes :])
 
-    def peaks(self) -> "Objects":
+    def peaks(self) -> Objects:
         """Return every cell as an object, with an objectness of 0 where a neighbour's is higher."""
         logits = self.objectness_logits
         objectness = logits.sigmoid() * (logits == functional.max_pool2d(logits, 3, 1, 1))

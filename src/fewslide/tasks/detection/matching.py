@@ -109,7 +109,7 @@ class Matches:
     """The number of true boxes in each class."""
 
     @classmethod
-    def between(cls, truth: Boxes, found: Boxes, classes: int) -> "Matches":
+    def between(cls, truth: Boxes, found: Boxes, classes: int) -> Matches:
         found = most_confident_first(found)
         first, objects = objects_of(found)
         (chosen, chosen_hit), covers = np.zeros((2, len(found)), bool), np.full(len(found), -1)
@@ -125,7 +125,7 @@ class Matches:
         return cls(found.scores, found.classes, hit, chosen, chosen_hit, covers, outline_iou, objects, counts)
 
     @classmethod
-    def pooled(cls, parts: Sequence["Matches"]) -> "Matches":
+    def pooled(cls, parts: Sequence[Matches]) -> Matches:
         columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
         truth = np.sum(columns.pop("truth"), axis=0)
         starts = np.cumsum([0] + [len(part.scores) for part in parts[:-1]])

@@ -40,7 +40,7 @@ LARGEST_PX = 320
 WINDOW_TILES = 6
 
 
-def self_train(heads: "Heads") -> Outcome:
+def self_train(heads: Heads) -> Outcome:
     """Self-train in two rounds. The validation cases check the first, and teach in the second."""
     say(f"Training the voting detector, at {heads.config.mpp:g} µm/px.")
     has_pool, supervised = bool(heads.bank.pool), heads.supervised
