@@ -1,7 +1,6 @@
 """Where unmarked tissue counts as background."""
 
 import json
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from shapely import box
 from fewslide import InputError
 from fewslide.annotations.completeness import complete_for_outlines
 from fewslide.annotations.conventions import Conventions
+from fewslide.annotations.regions import Regions
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED
 
@@ -235,7 +235,10 @@ def test_a_few_cells_do_not_vouch_for_a_long_core(tmp_path):
 )
 def test_outlines_in_a_corner_do_not_fill_a_large_picture(tmp_path, mpp, outlines, stated, is_whole):
     xyxy = np.array([(x, y, x + side, y + side) for x, y, side in outlines], float)
-    slide, no_regions = pyramid(tmp_path / "a.tif", TISSUE, mpp), Mock(complete=np.array([]), boundaries=[])
+    slide, no_regions = (
+        pyramid(tmp_path / "a.tif", TISSUE, mpp),
+        Regions(np.array([]), np.array([]), 0, np.array([])),
+    )
     complete = complete_for_outlines(xyxy, no_regions, slide, True, stated)
     assert (shapely.area(complete.polygons.tolist()).sum(), complete.is_partial) == (
         SIDE**2 * is_whole,

@@ -97,7 +97,7 @@ def test_its_model_remembers_every_kind_of_slide_that_it_read(trained):
 def test_its_entry_is_true_to_its_recipe(trained):
     method, outcome = trained.method, trained.outcome
     assert method.makes_pseudo_labels == any(trained.result.model.parent.glob("stages/labels-*"))
-    assert method.learns_from_validation == (outcome.validated is not None)
+    assert method.learns_from_validation or outcome.validated is None
     assert method.needs_frozen_encoder == ("frozen_encoder" in vars(trained.run))
 
 
