@@ -76,7 +76,7 @@ class DicomReader(Reader):
 
         with self._lock:
             if level not in self._opened:
-                settings = Settings(decoded_frame_cache_size=1 << 22, encoded_frame_cache_size=0)
+                settings = Settings(decoded_frame_cache_size=1 << 22)
                 self._opened[level] = WsiDicom.open(self._files[self.levels[level].size], settings=settings)
             if len(self._opened[level].pyramids) > 1:
                 raise InputError(_SEVERAL_SCANS)
