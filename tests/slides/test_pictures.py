@@ -141,6 +141,29 @@ def test_zeroed_bytes_are_refused(tmp_path, name, options, lost):
         whole(path.with_stem("b"))
 
 
+@pytest.mark.parametrize("compression", [None, "lzw", "packbits", "zlib", "zstd"])
+@pytest.mark.parametrize("layout", [{}, {"rowsperstrip": 9}, {"tile": (48, 48)}])
+def test_a_tiff_that_ends_early_is_refused(tmp_path, compression, layout):
+    tifffile.imwrite(path := tmp_path / "a.tif", PICTURE, compression=compression, **layout)
+    assert np.array_equal(whole(path), PICTURE)
+    path.with_stem("b").write_bytes(path.read_bytes()[:-999])
+    with pytest.raises(InputError, match=r"b\.tif cannot be read.*damaged"):
+        whole(path.with_stem("b"))
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "packbits", "zlib", "zstd"])
+@pytest.mark.parametrize(
+    ("layout", "tag"), [({"rowsperstrip": 9}, "StripByteCounts"), ({"tile": (48, 48)}, "TileByteCounts")]
+)
+def test_a_short_strip_or_tile_is_refused(tmp_path, compression, layout, tag):
+    tifffile.imwrite(path := tmp_path / "a.tif", PICTURE, compression=compression, **layout)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        first, *others = tiff.pages.first.databytecounts
+        tiff.pages.first.tags[tag].overwrite((first // 2, *others))
+    with pytest.raises(InputError, match=r"a\.tif cannot be read.*damaged"):
+        whole(path)
+
+
 @pytest.mark.parametrize("degrees", [0, 1, 30])
 def test_black_margins_are_no_damage(tmp_path, degrees):
     framed = np.pad(Image.fromarray(PICTURE).rotate(degrees, expand=True), ((9, 9), (0, 0), (0, 0)))

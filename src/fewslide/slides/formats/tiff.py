@@ -29,6 +29,7 @@ from fewslide.slides.formats.base import (
 from fewslide.slides.formats.jpeg_tiles import JpegTiles, read_part, require_whole_jpeg
 from fewslide.slides.formats.openslide import OpenSlideReader
 from fewslide.slides.formats.planes import rgb_order
+from fewslide.slides.formats.tiff_parts import require_all_pixels
 from fewslide.slides.grid import Window, assemble
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
@@ -145,8 +146,7 @@ class TiffReader(PictureReader):
         for page, index in indices:
             with self._lock:
                 decode = page.decode
-            data = read_part(page, index, self._lock)
-            require_whole_jpeg(page, data)
+            data = _checked_part(page, index, self._lock)
             planes.append(decode(data, index, jpegtables=page.jpegtables)[0][0])
         return np.dstack(planes) if len(planes) > 1 else planes[0]
 
@@ -158,9 +158,9 @@ class TiffReader(PictureReader):
         """Return an untiled page, after the checks for damage that its decoder does not make."""
         if not self._mask and not all(page.databytecounts):
             raise OSError("some of its strips are missing")
-        if page.compression == COMPRESSION.JPEG:
-            for index in range(len(page.dataoffsets)):
-                require_whole_jpeg(page, read_part(page, index, threading.Lock()))
+        if not page.is_contiguous:
+            for index in np.flatnonzero(page.databytecounts).tolist():
+                _checked_part(page, index, threading.Lock())
         pixels = page.asarray()
         is_planar = page.axes == "SYX"
         is_zero_black = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
@@ -181,6 +181,14 @@ class TiffReader(PictureReader):
             light = 255 - pixels.astype(np.uint16)
             return (light[..., :3] * light[..., 3:4] // 255).astype(np.uint8)
         return samples.as_rgb(pixels[..., self._order] if self._order else pixels, self._spare_bits)
+
+
+def _checked_part(page: Any, index: int, lock: threading.Lock) -> bytes:
+    """Return the bytes of a tile or strip, after the checks for damage that tifffile does not make."""
+    data = read_part(page, index, lock)
+    require_whole_jpeg(page, data)
+    require_all_pixels(page, index, data)
+    return data
 
 
 def _pyramid(tiff: tifffile.TiffFile) -> list[Any]:
