@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -59,10 +58,11 @@ class _Maps(nn.Module):
 def _compiled(network: CompilableNetwork, side: int, device: Device) -> CompiledForward | None:
     openvino, shape = _openvino(), (1, side, side, 3)
     try:
-        # The tracer warns that sizes become constants, which for one size is right.
-        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            traced = torch.jit.trace(_Maps(network).eval(), torch.zeros(shape), check_trace=False)
-            graph = openvino.convert_model(traced, input=[(list(shape), openvino.Type.f32)])
+        with torch.inference_mode(False), torch.no_grad():
+            program = torch.export.export(_Maps(network).eval(), (torch.zeros(shape),))
+            # This inlines the blocks that turn autocast off, in which OpenVINO mixes up the weights.
+            program = program.run_decompositions({})
+            graph = openvino.convert_model(program, input=[(list(shape), openvino.Type.f32)])
     except RuntimeError, openvino.frontend.OpConversionFailure:
         say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
         return None
