@@ -99,7 +99,7 @@ def test_it_is_the_default_and_its_detector_predicts_from_its_folder(kidney_stud
     result = fewslide.train(kidney_study, tmp_path / "run", settings=settings | {"auto.detector": "light"})
     assert result.metrics["method"] == "auto" and result.metrics["test"]["classes"]["Normal"]["ap50"] > 0.7
     saved = json.loads((result.model / "model.json").read_text())
-    assert saved["format"] == 2 and saved["confidence"] == result.metrics["validation"]["confidence"] != 0.25
+    assert saved["confidence"] == result.metrics["validation"]["confidence"] != 0.25
     slide = next(kidney_study.parent.glob("slides/test-*.tif"))
     fewslide.predict(result.model, slide, tmp_path / "found")
     centres = [

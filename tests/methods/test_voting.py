@@ -46,7 +46,7 @@ def test_auto_chooses_it_for_large_objects_and_it_learns(voting_run):
 
 
 def test_it_draws_outlines_with_their_size(voting_run, kidney_study, tmp_path):
-    slide = next(kidney_study.parent.glob("slides/test-*.tif"))
+    slide = kidney_study.parent / "slides/test-1.tif"
     fewslide.predict(voting_run.model, [slide], tmp_path)
     shapes, mpp = read_shapes(next(tmp_path.glob("*.geojson"))), read_config(voting_run.model).mpp / 2
     assert len(shapes) > 20

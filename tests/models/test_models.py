@@ -36,7 +36,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         load_model(tmp_path)
-    (tmp_path / "model.json").write_text('{"format": 3}')
+    (tmp_path / "model.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade fewslide"):
         load_model(tmp_path)
 

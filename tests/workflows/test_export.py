@@ -56,7 +56,7 @@ def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kid
         log_spreads=[0] * 4,
     )
     torch.manual_seed(0)
-    model = blank_model(plain.config.model_copy(update={"format": 2, "second_opinion": spec}))
+    model = blank_model(plain.config.model_copy(update={"class_shifts": [], "second_opinion": spec}))
     model.network.detector = plain.network
     model.save(tmp_path)
     image = tissue(kidney_study, plain.config.mpp, 384)
@@ -66,7 +66,7 @@ def test_a_detector_with_a_second_opinion_gives_the_same_boxes(detector_run, kid
     confidence = objectness * classes.max(axis=1)
     rows = np.column_stack([boxes, confidence, classes.argmax(axis=1)])[confidence >= 0.1]
     assert len(rows) > 1
-    np.testing.assert_allclose(rows, model.network.eval().infer(image, 0.1)[0].detach(), atol=0.01)
+    np.testing.assert_allclose(rows, model.network.eval().infer(image, 0.1)[0][:, :6].detach(), atol=0.01)
 
 
 def test_a_side_that_the_networks_cannot_take_is_refused(tmp_path):
