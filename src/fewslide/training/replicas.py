@@ -80,7 +80,7 @@ def replicated(network: nn.Module, batch: int) -> Callable[[Tensor], Any]:
             output = parallel(images[share])
         parts = [output] if isinstance(output, Tensor) else output
         whole = [_Sum.apply(_placed(part.float(), share, len(images))) for part in parts]
-        return whole[0] if isinstance(output, Tensor) else tuple(whole)
+        return whole[0] if isinstance(output, Tensor) else type(output)(*whole)
 
     return forward
 
