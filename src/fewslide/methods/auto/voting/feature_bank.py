@@ -28,7 +28,8 @@ from fewslide.training.tiles import Sampler, TileLocation, TileSet, cut
 
 COPIES = 6
 """The most copies of each annotated window. Each has its own stain and scale."""
-ZOOM_JITTER = 0.6
+BEST_PX, ZOOM_JITTER = 64, 0.75
+"""In the copies, an object of the median size is this wide, or up to 1.75 times larger or smaller."""
 RESTAINED_SHARE = 0.7
 STAIN_JITTER, DENSITY_JITTER = 0.08, 0.1
 OBJECT_SHARE = 0.7
@@ -51,7 +52,9 @@ class FeatureBank:
     run: Run
     encoder: Frozen[PatchFeatures]
     scale: float
-    """How many of the study's working pixels make one pixel of a window."""
+    """How many of the study's working pixels make one pixel of the model."""
+    median_size: float
+    """Of the annotated objects, in the study's working pixels."""
 
     @property
     def budget(self) -> int:
@@ -138,7 +141,12 @@ class FeatureBank:
         self, samples: Sequence[Sample], most: int, object_share: float, description: str
     ) -> list[EncodedTile]:
         run = self.run
-        changes = {"tile": AUTO_WINDOW, "tile_scales": [self.scale], "tile_overlap": 0, "sampling": "random"}
+        changes = {
+            "tile": AUTO_WINDOW,
+            "tile_scales": [self.median_size / BEST_PX],
+            "tile_overlap": 0,
+            "sampling": "random",
+        }
         training = run.plan.training.model_copy(update=changes | {"zoom_jitter": ZOOM_JITTER})
         tiles = TileSet.of(samples, run.task, run.settings.mpp, len(run.settings.classes), training)
         if not len(tiles):

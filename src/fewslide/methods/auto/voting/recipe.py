@@ -72,11 +72,8 @@ class Heads:
     def bank(self) -> FeatureBank:
         sizes = object_sizes(self.run.annotated + self.run.validation, self.run.settings.mpp)
         median, large = np.percentile(sizes, [50, 98])
-        return FeatureBank(
-            self.run,
-            self.encoder,
-            round(float(max(median / np.clip(median, *SUITED_PX), large / LARGEST_PX)), 2),
-        )
+        scale = round(float(max(median / np.clip(median, *SUITED_PX), large / LARGEST_PX)), 2)
+        return FeatureBank(self.run, self.encoder, scale, float(max(median, scale * SUITED_PX[0])))
 
     @cached_property
     def config(self) -> ModelConfig:
@@ -135,7 +132,7 @@ class Heads:
         }
         samples: Sequence[Sample] = run.annotated + run.validation
         rows = [*(sample.row for sample in samples), *bank.pool, *(run.styles.rows if run.styles else ())]
-        return TrainedModel(run.stages.run("head", inputs, compute, version=1), name, frozenset(rows))
+        return TrainedModel(run.stages.run("head", inputs, compute, version=2), name, frozenset(rows))
 
     def score(self, head: TrainedModel) -> float | None:
         """Return the head's mAP50 on restained and rescaled windows of the validation cases, if any."""
