@@ -58,6 +58,10 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\ufeff" + text.getvalue()
 
 
+def absolute(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 Links stay as the user has them.
+
+
 def digest(value: Any) -> str:
     """Return a short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
@@ -88,6 +92,11 @@ def atomic(path: Path) -> Iterator[Path]:
 def recall(folder: Path) -> dict[str, Any]:
     """Return the `memory` of an output folder, or {} for any other folder."""
     return _read_ledger(folder)["memory"]
+
+
+def written_digests(folder: Path) -> dict[str, list[str]]:
+    """Return the hashes that each file of an output folder may have, if nobody has edited it."""
+    return _read_ledger(folder)["files"]
 
 
 def _read_ledger(folder: Path) -> dict[str, Any]:

@@ -66,7 +66,9 @@ def train(
 @app.command()
 def predict(
     model: ModelFolder,
-    slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", help="Slides, or folders of slides.")],
+    slides: Annotated[
+        list[Path], typer.Argument(metavar="SLIDE...", help="Slides, folders of slides, or one study file.")
+    ],
     out: Out,
     slide_mpp: SlideMpp = None,
     force_mpp: ForceMpp = None,

@@ -60,6 +60,15 @@ def settings_from(given: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def labelling_from(given: Mapping[str, Any]) -> Labelling:
+    """Return what a study that has no task or classes says about its annotation files."""
+    others = AllSettings.model_fields.keys() - Labelling.model_fields.keys()
+    try:
+        return Labelling.model_validate({key: value for key, value in given.items() if key not in others})
+    except ValidationError as error:
+        raise InputError("\n".join(map(_explain, error.errors()))) from error
+
+
 def salvaged_settings(given: Mapping[str, Any]) -> tuple[Settings | None, list[str]]:
     """Return the settings without the faulty ones, so that checking can go on, and the faults."""
     kept = dict(given)

@@ -10,7 +10,18 @@ from fewslide.files import read_text
 from fewslide.study.cases import visible_text
 from fewslide.study.workbook import WORKBOOK_SUFFIXES, FaultyCell, HiddenRow, read_workbook
 
-COLUMNS = ("slide", "annotations", "case", "site", "scanner", "mpp", "split", "corrected", "complete")
+COLUMNS = (
+    "slide",
+    "annotations",
+    "regions",
+    "case",
+    "site",
+    "scanner",
+    "mpp",
+    "split",
+    "corrected",
+    "complete",
+)
 _SYNONYMS = {
     **dict.fromkeys(("slides", "slidepath"), "slide"),
     **dict.fromkeys(("annotation",), "annotations"),
@@ -125,7 +136,8 @@ def _header(line: list[str], notes: list[str]) -> list[str]:
             raise InputError(f"two columns both give the {column}. Rename or remove one.")
         if column and column not in COLUMNS and not isinstance(heading, FaultyCell):
             absent = [name for name in COLUMNS if name not in header]
-            if hint := did_you_mean(column, absent, cutoff=0.8):
+            # A column "region" more often says where a patient lives, or which part was sampled.
+            if column != "region" and (hint := did_you_mean(column, absent, cutoff=0.8)):
                 raise InputError(f"the column {heading!r} is not known.{hint} If not, rename it.")
             notes.append(f"The slide table's column {heading!r} is not used.")
     return header

@@ -3,12 +3,13 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from fewslide.annotations.class_masks import CLASS_PLACEHOLDER, class_masks
-from fewslide.errors import InputError, Problems, did_you_mean
+from fewslide.errors import InputError, Problems, did_you_mean, located
 from fewslide.progress import track
 from fewslide.slides.damage import WatchedSlide
 from fewslide.slides.finding import why_unreadable
@@ -19,6 +20,18 @@ from fewslide.study.workbook import FaultyCell
 
 UNKNOWN = "unknown"
 _YES, _NO = {"yes", "y", "true", "1", "1.0"}, {"", "no", "n", "false", "0", "0.0"}
+
+
+@dataclass(frozen=True)
+class FaultyRow:
+    """A row whose slide cannot be used, with what names it in a table of results."""
+
+    place: str
+    name: str
+    path: Path | None
+    case: str
+    site: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,11 @@ class Row:
     """Whether the table, not the file, gave the slide's resolution."""
     complete: bool | None = None
     """Whether everything on the slide is marked, if the row says so. It overrides the study's setting."""
+    regions: Path | None = None
+    """A file of outlines that say where to measure. `annotations.outlines` reads it."""
+
+    def failed(self, reason: str) -> FaultyRow:
+        return FaultyRow(self.place, self.name, self.slide.path, self.case, self.site, reason)
 
     @property
     def is_spare(self) -> bool:
@@ -65,6 +83,32 @@ def read_table(path: Path, notes: list[str], problems: Problems) -> list[Row]:
             "fill in the case column, or scores will be too high."
         )
     return rows
+
+
+def read_every_row(path: Path, columns: Collection[str], notes: list[str]) -> list[Row | FaultyRow]:
+    """Return all rows, the faulty ones too. Columns other than `columns` count as empty."""
+    with located(path):
+        records = read_records(path, notes)
+    _unify_names(records)
+    files = _Files(path.parent)
+    rows: list[Row | FaultyRow] = []
+    for number, every_cell in track(records, "Opening slides", quiet=True):
+        cells = {column: cell for column, cell in every_cell.items() if column in columns or not column}
+        place, problems, row = f"{path.name}, row {number}", Problems(), None
+        with problems.catching(place):
+            row = _row(place, cells, files, problems)
+        rows.append(row or _faulty_row(place, cells, path.parent, problems))
+    if unnamed := sum("case" not in cells for _, cells in records):
+        notes.append(f"{unnamed} slides have no case, so each counts as a patient of its own.")
+    return rows
+
+
+def _faulty_row(place: str, cells: dict[str, str], folder: Path, problems: Problems) -> FaultyRow:
+    sound = {column: cell for column, cell in cells.items() if not isinstance(cell, FaultyCell)}
+    name = sound.get("slide", place).replace("\\", "/")
+    path = resolve(folder, name) if "slide" in sound else None
+    reason = " ".join(fault.removeprefix(f"{place}: ") for fault in problems.found + problems.damaged)
+    return FaultyRow(place, name, path, sound.get("case", name), sound.get("site", UNKNOWN), reason)
 
 
 def _unify_names(records: list[Record]) -> None:
@@ -151,11 +195,15 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
     for column, answer in answers.items():
         if answer not in _YES | _NO:
             problems.add(place, f"{column} is {cells[column]!r}, but must be yes or no.")
-    annotations = None
+    annotations = regions = None
     try:
         annotations = files.annotations(cells["annotations"]) if "annotations" in cells else None
     except InputError as error:
         problems.add(place, f"{error} Leave the cell empty for an unannotated slide.")
+    try:
+        regions = files.find(cells["regions"]) if "regions" in cells else None
+    except InputError as error:
+        problems.add(place, f"{error} Leave the cell empty for a slide without regions.")
     try:
         mpp = float(cells["mpp"].replace(",", ".")) if "mpp" in cells else None
     except ValueError as error:
@@ -182,6 +230,7 @@ def _row(place: str, cells: dict[str, str], files: _Files, problems: Problems) -
         corrected=answers["corrected"] in _YES,
         mpp_given=mpp is not None,
         complete=answers["complete"] in _YES if answers["complete"] else None,
+        regions=regions,
     )
 
 

@@ -1,0 +1,53 @@
+"""Reading a study for `predict` and `measure`, which need no annotations, and go on past a faulty row."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from fewslide.errors import located
+from fewslide.loading.settings import labelling_from, settings_from
+from fewslide.study.cases import lookalikes
+from fewslide.study.config import TABLE, given_settings
+from fewslide.study.labelling import Labelling
+from fewslide.study.records import COLUMNS
+from fewslide.study.settings import Settings
+from fewslide.study.study import STUDY
+from fewslide.study.table import FaultyRow, Row, read_every_row, resolve
+
+
+@dataclass(frozen=True)
+class SlideList:
+    rows: list[Row | FaultyRow]
+    """Every row of the table, in its order."""
+    labelling: Labelling
+    settings: Settings | None
+    """None unless the study gives a task, classes and a working resolution."""
+    notes: list[str]
+
+
+def load_slide_list(path: Path, columns: Collection[str] = COLUMNS) -> SlideList:
+    """Read a study's slides. Columns other than `columns` count as empty, so their faults do not matter."""
+    path = path / STUDY if path.is_dir() else path
+    with located(path):
+        given = {"slides": TABLE} | given_settings(path, None)
+        settings = settings_from(given) if {"task", "classes", "mpp"} <= given.keys() else None
+        labelling = settings or labelling_from(given)
+    notes: list[str] = []
+    rows = read_every_row(resolve(path.parent, str(given["slides"]).strip()), columns, notes)
+    notes += [
+        f"The cases {' and '.join(cases)} count as different patients. If they are one, write them alike."
+        for cases in lookalikes(dict.fromkeys(row.case for row in rows if row.case != row.name))
+    ]
+    return SlideList(_without_repeats(rows), labelling, settings, notes)
+
+
+def _without_repeats(rows: list[Row | FaultyRow]) -> list[Row | FaultyRow]:
+    """Make a slide's second row a faulty one, so that nothing is counted twice."""
+    first_of_file: dict[str, Row] = {}
+
+    def checked(row: Row | FaultyRow) -> Row | FaultyRow:
+        if isinstance(row, FaultyRow) or (twin := first_of_file.setdefault(row.slide.key, row)) is row:
+            return row
+        return row.failed(f"{row.name} is the same slide as {twin.name} ({twin.place}). Remove one row.")
+
+    return list(map(checked, rows))
