@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fewslide.workflows.explain import explain
     from fewslide.workflows.export import export
     from fewslide.workflows.init import init
+    from fewslide.workflows.load import load
     from fewslide.workflows.merge_reviews import merge_reviews
     from fewslide.workflows.predict import predict
     from fewslide.workflows.review import review
@@ -34,6 +35,7 @@ __all__ = [
     "explain",
     "export",
     "init",
+    "load",
     "merge_reviews",
     "predict",
     "review",

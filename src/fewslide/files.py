@@ -13,6 +13,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from fewslide.errors import InputError, located
+from fewslide.spreadsheets import FORMULA_STARTS, MAX_WORKBOOK_ROWS, columns_of, misread_names, write_workbook
 
 _LEDGER = ".fewslide.json"
 _JOURNAL = ".fewslide.journal"
@@ -47,15 +48,20 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     """Return CSV text that Excel opens as UTF-8, and in which it takes no cell for a formula."""
 
     def cell(value: Any) -> Any:
-        formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
         return f"'{value}" if formula else value
 
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns_of(rows)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(cell, columns))
     writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
     return "\ufeff" + text.getvalue()
+
+
+def table_files(name: str) -> list[str]:
+    """Return the names of a CSV file and of the workbook that `OutputFolder.write_table` may add."""
+    return [name, name.removesuffix(".csv") + ".xlsx"]
 
 
 def absolute(path: Path) -> str:
@@ -192,6 +198,20 @@ class OutputFolder:
             self._record(
                 ["files", name], [file_digest(file) for file in (target, temporary) if file.exists()]
             )
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Write a CSV file and, if a spreadsheet would change a name in it such as 007, a workbook too."""
+        _, workbook = table_files(name)
+        self.remove(self.own_table_files(name)[1:])
+        with self.writing(name) as path:
+            write_csv(path, rows)
+        if len(rows) <= MAX_WORKBOOK_ROWS and misread_names(rows):
+            with self.writing(workbook) as path:
+                write_workbook(path, rows)
+
+    def own_table_files(self, name: str) -> list[str]:
+        """Return the CSV's name, and its workbook's if we wrote one. A user's own workbook is no obstacle."""
+        return [file for file in table_files(name) if file == name or file in self._ledger["files"]]
 
     def remove(self, names: Sequence[str]) -> None:
         """Delete earlier results of ours that the new ones would contradict."""

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from unittest.mock import patch
 
+import openpyxl
 import pytest
 from helpers import feature, geojson, noise, read_rows, table_of
 from PIL import Image
@@ -119,3 +120,38 @@ def test_regions_are_merged_by_class_and_cut_to_the_slide(study):
     row = load_slide_list(study).rows[0]
     areas = read_outlines(row.regions, row.slide, Conventions())
     assert {name: area.area for name, area in areas.items()} == {"Tumour bed": 1000} and not row.annotations
+
+
+def test_check_takes_a_study_without_annotations_and_reads_its_regions(study, tmp_path):
+    for name, shape in (("bed", box(20, 20, 70, 60)), ("off", box(200, 0, 300, 50))):
+        geojson(study.parent / f"{name}.geojson", [feature(shape, "Tumour bed")])
+    with table_of(study.parent) as table:
+        table[0]["regions"] = "bed.geojson"
+    checkup = fewslide.check(study, tmp_path / "check")
+    assert "Tumour bed on 1" in str(checkup) and "ready to predict" in checkup.page.read_text()
+    with table_of(study.parent) as table:
+        table[1]["regions"], table[2]["regions"] = "off.geojson", "none.geojson"
+    with pytest.raises(InputError, match=r"(?s)row 4: there is no file.*row 3: off.geojson: it holds no"):
+        fewslide.check(study, tmp_path / "check")
+
+
+def test_what_init_writes_for_bare_slides_can_be_predicted(study, tmp_path):
+    study.unlink()
+    study.with_name("slides.csv").unlink()
+    fewslide.init(study.parent, slide_mpp=1)
+    fewslide.check(study, tmp_path / "check")
+    assert len(fewslide.predict(MODEL, study, tmp_path / "out")) == 3
+
+
+def test_a_workbook_keeps_names_as_text_for_as_long_as_one_needs_it(study, tmp_path):
+    with table_of(study.parent) as table:
+        table[2]["site"] = "1-11"
+    fewslide.predict(MODEL, study, tmp_path / "out")
+    header, *rows = openpyxl.load_workbook(tmp_path / "out/summary.xlsx").active.values
+    assert [row[1:3] for row in rows] == columns(tmp_path / "out", "case", "site")
+    assert rows[0][1] == "007" and rows[0][header.index("tissue mm2")] == 0.008
+    with table_of(study.parent) as table:
+        for row in table:
+            row |= {"case": "12", "site": "North"}
+    fewslide.predict(MODEL, study, tmp_path / "out")
+    assert not (tmp_path / "out/summary.xlsx").exists()

@@ -19,6 +19,7 @@ from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks import TASKS
+from fewslide.tasks.base import Stitcher
 from fewslide.threads import prefetch
 
 SCORING_CONFIDENCE = 0.001
@@ -39,13 +40,15 @@ class Predictor:
         confidence: float | None = None,
         max_windows: int = 0,
         only: Sequence[Window] | None = None,
+        stitcher: Stitcher | None = None,
     ) -> Labels:
         """Predict the `wanted` part of a slide or, with `max_windows`, a sample of that part.
 
         `only` are windows of the model's grid, in reading order, to which the work is confined.
+        `stitcher` takes the place of the task's usual one.
         """
         config = self.config
-        stitcher = self.task.stitching.stitcher(config, slide, wanted)
+        stitcher = stitcher or self.task.stitching.stitcher(config, slide, wanted)
         for scale in config.scales:
             view = slide.at(config.mpp * scale)
             windows = only or cover(view.size, config.window, config.overlap)

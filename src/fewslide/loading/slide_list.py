@@ -1,18 +1,21 @@
 """Reading a study for `predict` and `measure`, which need no annotations, and go on past a faulty row."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from fewslide.errors import located
+from fewslide.errors import InputError, located
 from fewslide.loading.settings import labelling_from, settings_from
 from fewslide.study.cases import lookalikes
 from fewslide.study.config import TABLE, given_settings
 from fewslide.study.labelling import Labelling
-from fewslide.study.records import COLUMNS
+from fewslide.study.records import COLUMNS, read_records
 from fewslide.study.settings import Settings
 from fewslide.study.study import STUDY
 from fewslide.study.table import FaultyRow, Row, read_every_row, resolve
+
+_STAND_INS = {"slides": TABLE, "task": "segment", "classes": ["Tumor", "Stroma"], "mpp": 64}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,22 @@ def load_slide_list(path: Path, columns: Collection[str] = COLUMNS) -> SlideList
         for cases in lookalikes(dict.fromkeys(row.case for row in rows if row.case != row.name))
     ]
     return SlideList(_without_repeats(rows), labelling, settings, notes)
+
+
+def stand_ins_if_unannotated(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return values for the required settings that a study without annotations or swarms leaves out.
+
+    With them it can be checked like any other. Return None for any other study, or one that cannot be read.
+    """
+    path = path / STUDY if path.is_dir() else path
+    try:
+        given = given_settings(path, overrides)
+        records = read_records(resolve(path.parent, str(given.get("slides", TABLE)).strip()), [])
+    except InputError:
+        return None
+    if given.get("swarms") or any("annotations" in cells for _, cells in records):
+        return None
+    return {key: value for key, value in _STAND_INS.items() if key not in given}
 
 
 def _without_repeats(rows: list[Row | FaultyRow]) -> list[Row | FaultyRow]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fewslide.files import OutputFolder, write_csv, write_json
+from fewslide.files import OutputFolder, table_files, write_json
 from fewslide.report.html import Page
 from fewslide.version import VERSION
 
@@ -35,13 +35,12 @@ def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page
     tables = {f"{name}/{stem}.csv": rows for stem, rows in page.tables.items() if rows}
     folder.require_free([*figures, *tables])
     folder.remove([f"{name}.html", *folder.memory.get(name, [])])
-    folder.remember(name, value=[*figures, *tables])
+    folder.remember(name, value=[*figures, *(file for table in tables for file in table_files(table))])
     for file, svg in figures.items():
         with folder.writing(file) as path:
             path.write_bytes(svg)
     for file, rows in tables.items():
-        with folder.writing(file) as path:
-            write_csv(path, rows)
+        folder.write_table(file, rows)
     with folder.writing(f"{name}.json") as path:
         write_json(path, results)
     with folder.writing(f"{name}.html") as path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fewslide.errors import InputError
-from fewslide.files import OutputFolder, absolute, write_csv
+from fewslide.files import OutputFolder, absolute
 from fewslide.slides.slide import Slide
 from fewslide.study.naming import folded
 from fewslide.study.sorting import GEOJSON, OUTPUTS
@@ -25,7 +25,7 @@ class PredictionFolder:
     """
 
     def __init__(self, folder: OutputFolder, maker: Mapping[str, Any]) -> None:
-        folder.require_free([SUMMARY])
+        folder.require_free(folder.own_table_files(SUMMARY))
         self._folder, self._maker = folder, dict(maker)
         for stem in list(self._entries):
             if not self._files(stem):
@@ -88,7 +88,7 @@ class PredictionFolder:
             self._delete(self._stem_of_path[absolute(path)])
 
     def _delete(self, stem: str) -> None:
-        self._folder.remove([SUMMARY, *(stem + suffix for suffix in OUTPUTS)])
+        self._folder.remove([*self._folder.own_table_files(SUMMARY), *(stem + suffix for suffix in OUTPUTS)])
         self._folder.remember("slides", stem, value=None)
 
     def _is_done(self, stem: str, identity: dict[str, Any]) -> bool:
@@ -146,10 +146,9 @@ class PredictionFolder:
         failed = {failure["path"] for failure in failures} - given
         stems = [stem for stem, entry in self._entries.items() if entry.get("path") not in failed]
         if rows := [row for stem in stems for row in self.rows(stem)] + failures:
-            with self._folder.writing(SUMMARY) as path:
-                write_csv(path, rows)
+            self._folder.write_table(SUMMARY, rows)
         else:
-            self._folder.remove([SUMMARY])
+            self._folder.remove(self._folder.own_table_files(SUMMARY))
 
 
 def _identity(slide: Slide) -> dict[str, Any]:

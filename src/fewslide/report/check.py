@@ -1,7 +1,11 @@
 """check.html: a study's problems, counts and annotations, in one file that opens offline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import cv2
+import numpy as np
+import shapely
 
 from fewslide.annotations.labels import Labels
 from fewslide.report.html import counted, filled, jpeg
@@ -16,6 +20,7 @@ LARGEST_SIDE = 512
 TOTAL_PIXELS = 24_000_000
 """The pixels of all thumbnails together, which keeps the page under 20 MB."""
 TISSUE_COLOUR = (40, 40, 40)
+REGION_COLOUR = (0, 200, 220)
 
 
 def thumbnail_side(count: int) -> int:
@@ -23,17 +28,26 @@ def thumbnail_side(count: int) -> int:
 
 
 def annotated_thumbnail(
-    slide: Slide, side: int, tissue: Area, labels: Labels | None, settings: Settings
+    slide: Slide,
+    side: int,
+    tissue: Area,
+    labels: Labels | None,
+    settings: Settings,
+    regions: Sequence[shapely.Geometry],
 ) -> str:
     """Return the slide with its tissue outlined and its labels drawn, as a data URL."""
     task, small = TASKS[settings.task], thumbnail(slide, side)
     draw_outline(small.picture, tissue.read(small.scale, small.window) != UNLABELLED, TISSUE_COLOUR)
     if labels:
         task.pictures.draw_annotations(small.picture, small.scale, labels, task.colours(settings))
+    rings = shapely.get_rings(shapely.get_parts(np.array(regions, dtype=object)))
+    lines = [(shapely.get_coordinates(ring) / small.scale).round().astype(np.int32) for ring in rings]
+    cv2.polylines(small.picture, lines, True, REGION_COLOUR, 2)
     return jpeg(small.picture, 70)
 
 
 def render_checkup(contents: Mapping[str, Any]) -> str:
     problems = len(contents["problems"])
-    headline = f"{counted(problems, 'problem')} to mend." if problems else "The study is ready to train."
+    ready = f"The study is ready to {'train' if contents['to_train'] else 'predict and measure'}."
+    headline = f"{counted(problems, 'problem')} to mend." if problems else ready
     return filled("check.html", headline=headline, **contents)

@@ -164,7 +164,8 @@ class AnnotationSummary:
     def _segmentation(self, classes: list[str], usual: float, notes: list[str]) -> list[Guess]:
         if not classes:
             notes.append(
-                "No classified annotation was found, so the task and the classes are only an example."
+                "No classified annotation was found, so the task and the classes are only an example. "
+                "`fewslide predict` and `fewslide measure` take the study as it is."
             )
         elif len(classes) == 1 and not self._region_area and not self._class_masks:
             notes.append(

@@ -209,6 +209,18 @@ class OutputsPart(Protocol):
         """Write the task's own files for a slide, each named `stem` and a suffix."""
 
 
+class ResultsPart(Protocol):
+    def result(
+        self,
+        predict: Callable[[Stitcher], Labels],
+        slide: Slide,
+        tissue: Raster,
+        config: ModelConfig,
+        notes: list[str],
+    ) -> Any:
+        """Return what a model of `fewslide.load` gives. `predict` runs the model into a stitcher."""
+
+
 class PicturesPart(Protocol):
     def painted(
         self, picture: np.ndarray, scale: float, window: Window, labels: Labels, colours: Sequence[Colour]
@@ -263,6 +275,7 @@ class Task:
     calibration: CalibrationPart
     scores: ScoresPart
     outputs: OutputsPart
+    results: ResultsPart
     pictures: PicturesPart
     explanations: ExplanationsPart
 

@@ -1,6 +1,7 @@
 """`fewslide check`."""
 
 import io
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
+from shapely import Geometry
 
+from fewslide.annotations.outlines import read_outlines
 from fewslide.cohort.cohort import Cohort
 from fewslide.cohort.counts import Counts, class_table, site_table, slide_table
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
 from fewslide.loading.checks import Inspection, check_unannotated, inspect
+from fewslide.loading.slide_list import stand_ins_if_unannotated
 from fewslide.methods.applying import expected_work
 from fewslide.models.device import Device
 from fewslide.planning.estimate import Estimate, estimate, in_words
@@ -32,6 +36,10 @@ PAGE = "check.html"
 UNANNOTATED_SHOWN = 24
 SLIDES_LISTED = 30
 """With more annotated slides than this, only the page lists them."""
+_NOTHING_TO_TRAIN = (
+    "No slide is annotated, so the study serves `fewslide predict` and `fewslide measure`. To train, fill in "
+    "the annotations column for some rows: `fewslide suggest` chooses them."
+)
 
 
 @dataclass(frozen=True)
@@ -65,14 +73,17 @@ def check(
 
     If it has problems, the page is written before an InputError lists them all.
     """
-    found = inspect(Path(study), all_overrides(settings, method=method, preset=preset))
+    overrides = all_overrides(settings, method=method, preset=preset)
+    stand_ins = stand_ins_if_unannotated(Path(study), overrides)
+    to_train = stand_ins is None
+    found = inspect(Path(study), overrides | (stand_ins or {}), to_train=to_train)
     loaded, cohort = found.study, found.cohort
     if not loaded or not cohort or not loaded.rows:
         raise InputError("\n".join(found.problems.found + found.problems.damaged))
     chosen = loaded.settings
     _look_at_unannotated(found, loaded, cohort)
-    drawn = _thumbnails(found, chosen, cohort)
-    plan, forecast = "", None
+    drawn = _thumbnails(found, chosen, cohort, _read_regions(found, loaded))
+    plan, forecast = "" if to_train else _NOTHING_TO_TRAIN, None
     if found.plan:
         device = Device.choose(chosen.device)
         shares = [found.tissue[row].pixels.mean() for row in cohort.unannotated if row in found.tissue]
@@ -89,7 +100,7 @@ def check(
     result = Checkup(
         Path(out) / PAGE,
         found.notes,
-        class_table(cohort, chosen),
+        class_table(cohort, chosen) if to_train else {},
         site_table(cohort),
         slide_table(cohort, chosen, found.tissue),
         plan,
@@ -98,6 +109,8 @@ def check(
     shown = {
         "name": Path(study).name,
         "problems": problems,
+        "to_train": to_train,
+        "has_regions": any(row.regions for row in loaded.rows),
         "thumbnails": drawn,
         "task": chosen.task,
         "colours": TASKS[chosen.task].colours(chosen),
@@ -126,14 +139,35 @@ def _look_at_unannotated(found: Inspection, study: Study, cohort: Cohort) -> Non
     check_unannotated(found, every_slide=False)
 
 
-def _thumbnails(found: Inspection, settings: Settings, cohort: Cohort) -> dict[str, list[tuple[Row, str]]]:
+def _read_regions(found: Inspection, study: Study) -> dict[Row, list[Geometry]]:
+    """Return the outlines in the `regions` column, and note on how many slides each class is drawn."""
+    conventions, rows = study.settings.conventions(study.settings.classes), study.rows
+    outlines, counts = {}, Counter[str]()
+    for row in track(rows, "Reading regions", quiet=True):
+        if row.regions:
+            with found.problems.catching(f"{row.place}: {row.regions.name}"):
+                areas = read_outlines(row.regions, row.slide, conventions)
+                outlines[row] = list(areas.values())
+                counts.update(name or "outlines without a class" for name in areas)
+    if counts:
+        drawn = ", ".join(f"{name} on {count}" for name, count in counts.most_common())
+        found.notes.append(f"Regions to measure within, of {len(rows)} slides: {drawn}.")
+    return outlines
+
+
+def _thumbnails(
+    found: Inspection, settings: Settings, cohort: Cohort, regions: Mapping[Row, list[Geometry]]
+) -> dict[str, list[tuple[Row, str]]]:
     labels = {sample.row: sample.labels for sample in cohort.annotated + cohort.test}
     side = thumbnail_side(len(found.tissue))
     train, test, unannotated = groups = [list[tuple[Row, str]]() for _ in range(3)]
     for row, tissue in track(list(found.tissue.items()), "Drawing", quiet=True):
         with found.problems.catching(row.place):
             group = unannotated if row not in labels else test if row.split == "test" else train
-            group.append((row, annotated_thumbnail(row.slide, side, tissue, labels.get(row), settings)))
+            outlines = regions.get(row, [])
+            group.append(
+                (row, annotated_thumbnail(row.slide, side, tissue, labels.get(row), settings, outlines))
+            )
     sample = f"{len(unannotated)} of the {len(cohort.unannotated)} unannotated slides"
     return dict(zip(("Annotated training slides", "Test slides", sample), groups, strict=True))
 

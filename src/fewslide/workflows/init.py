@@ -13,6 +13,7 @@ from tomlkit.items import KeyType, SingleKey
 
 from fewslide.errors import InputError, listed
 from fewslide.files import create, csv_text
+from fewslide.spreadsheets import misread_names
 from fewslide.study.config import TABLE
 from fewslide.study.guessing import Guess
 from fewslide.study.inventory import Inventory
@@ -73,6 +74,11 @@ def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
         )
     if not any(row["split"].casefold() == "test" for row in rows):
         notes.append("No slide is set aside for testing. Put 'test' in the split column of some cases.")
+    if misread := misread_names([{column: row.get(column) for column in ("case", "site")} for row in rows]):
+        notes.append(
+            f"A spreadsheet would take names such as {misread[0]} for numbers or dates. Import {TABLE} with "
+            "the case and site columns as Text, and save it as .xlsx."
+        )
     create({root / TABLE: csv_text(rows), root / STUDY: _study_text(guesses, notes), **listing})
     return Draft(root / STUDY, len(rows), annotated, notes)
 

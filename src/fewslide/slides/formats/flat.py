@@ -83,14 +83,14 @@ class FlatReader(PictureReader):
             samples.require_no_zeroed_run(np.asarray(image))
         for top in range(0, image.height, STRIP_ROWS):
             strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))
-            yield self._mask_pixels(strip) if self._mask else _on_white(strip)
+            yield self._mask_pixels(strip) if self._mask else on_white(strip)
 
     def _mask_pixels(self, image: Image.Image) -> np.ndarray:
         pixels = np.asarray(image.convert("RGBA") if image.mode in ("LA", "CMYK") else image)
         return samples.packed(pixels) if self.wide else pixels.astype(np.uint8)
 
 
-def _on_white(image: Image.Image) -> np.ndarray:
+def on_white(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))

@@ -8,6 +8,7 @@ from fewslide.tasks.detection import (
     networks,
     outputs,
     pictures,
+    results,
     scores,
     settings,
     stitching,
@@ -39,6 +40,7 @@ DETECTION = Task(
     calibration,
     scores,
     outputs,
+    results,
     pictures,
     explanations,
 )

@@ -21,12 +21,19 @@ from fewslide.tasks.windows import pixel_at_centres
 
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
     boxes, kind = predicted.boxes, "annotation" if editable else "detection"
-    measurements = [{"confidence": round(float(score), 4)} for score in boxes.scores]
     outlines = boxes.polygons
-    if config.outlines:
-        for measured, area in zip(measurements, shapely.area(outlines) * view.slide.mpp**2, strict=True):
-            measured |= {"area µm²": round(area, 1), "diameter µm": round(2 * math.sqrt(area / math.pi), 1)}
+    measurements = measurements_of(boxes.scores, outlines, view.slide.mpp, config)
     return predicted_features(outlines, boxes.classes, config.classes, config.colours, kind, measurements)
+
+
+def measurements_of(
+    scores: np.ndarray, outlines: np.ndarray, mpp: float, config: ModelConfig
+) -> list[dict[str, float]]:
+    measurements = [{"confidence": round(float(score), 4)} for score in scores]
+    if config.outlines:
+        for measured, area in zip(measurements, shapely.area(outlines) * mpp**2, strict=True):
+            measured |= {"area µm²": round(area, 1), "diameter µm": round(2 * math.sqrt(area / math.pi), 1)}
+    return measurements
 
 
 def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:

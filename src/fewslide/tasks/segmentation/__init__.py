@@ -8,6 +8,7 @@ from fewslide.tasks.segmentation import (
     networks,
     outputs,
     pictures,
+    results,
     scores,
     settings,
     stitching,
@@ -37,6 +38,7 @@ SEGMENTATION = Task(
     calibration,
     scores,
     outputs,
+    results,
     pictures,
     explanations,
 )

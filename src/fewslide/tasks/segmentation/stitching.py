@@ -50,6 +50,10 @@ class CrossFader:
         # Strips left for windows that were skipped will never be claimed.
         self._strips = {xy: strips for xy, strips in self._strips.items() if xy[::-1] > (window.y, window.x)}
 
+        self._finish_part(view, window, scores)
+
+    def _finish_part(self, view: View, window: Window, scores: Tensor) -> None:
+        """Take the blended scores of the part of a window that no later one overlaps."""
         classes = best_class(scores)
         done = Window(window.x, window.y, classes.shape[1], classes.shape[0])
         classes[self._wanted.read(view.scale, done) == UNLABELLED] = UNLABELLED

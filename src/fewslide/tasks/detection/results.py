@@ -1,0 +1,45 @@
+"""A detector's prediction as rows and shapes, for Python users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fewslide.annotations.labels import Labels
+from fewslide.models.bundle import ModelConfig
+from fewslide.slides.rasters import Raster
+from fewslide.slides.slide import Slide
+from fewslide.tasks.base import Stitcher
+from fewslide.tasks.detection.matching import first_choices
+from fewslide.tasks.detection.outputs import measurements_of, summary_rows
+from fewslide.tasks.detection.stitching import stitcher
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    objects: list[dict[str, Any]] = field(repr=False)
+    """A row for each object, the most confident first: its class, measurements, and box in given pixels."""
+    outlines: np.ndarray = field(repr=False)
+    """A shapely polygon for each object: its outline if the model draws any, or else its box."""
+    class_names: list[str]
+    table: list[dict[str, Any]]
+    """The counts of each piece of tissue, as in summary.csv."""
+    notes: list[str]
+
+
+def result(
+    predict: Callable[[Stitcher], Labels], slide: Slide, tissue: Raster, config: ModelConfig, notes: list[str]
+) -> Detections:
+    predicted = predict(stitcher(config, slide, tissue))
+    boxes = first_choices(predicted.boxes)
+    outlines = boxes.polygons
+    measurements = measurements_of(boxes.scores, outlines, slide.mpp, config)
+    objects = [
+        {"class": config.classes[index], **measured, "x0": x0, "y0": y0, "x1": x1, "y1": y1}
+        for index, measured, (x0, y0, x1, y1) in zip(
+            boxes.classes, measurements, boxes.xyxy.tolist(), strict=True
+        )
+    ]
+    table = summary_rows(predicted, slide.at(config.mpp), config)
+    return Detections(objects, outlines, list(config.classes), table, notes)

@@ -1,0 +1,62 @@
+"""`fewslide.load`: a model that predicts on pictures in memory."""
+
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from fewslide.errors import explaining_lack_of_memory
+from fewslide.inference.domain import Domain
+from fewslide.inference.loading import load_model
+from fewslide.inference.predictor import Predictor
+from fewslide.models.bundle import model_folder, model_name
+from fewslide.models.device import Device
+from fewslide.slides.arrays import array_slide
+
+
+class LoadedModel:
+    """A trained model, with its `name`, `task`, `classes` and working `mpp`."""
+
+    def __init__(self, folder: Path, device: Device) -> None:
+        self._predictor, self._domain = Predictor(load_model(folder), device), Domain.of(folder)
+        config = self._predictor.config
+        self.name, self.task, self.mpp = model_name(folder), config.task, config.mpp
+        self.classes = list(config.classes)
+
+    def __repr__(self) -> str:
+        return f"<fewslide model {self.name}: {', '.join(self.classes)} at {self.mpp:g} µm/px>"
+
+    def predict(
+        self,
+        image: ArrayLike | Image.Image,
+        *,
+        mpp: float,
+        confidence: float | None = None,
+        allow_coarse: bool = False,
+        allow_any_colours: bool = False,
+    ) -> Any:
+        """Predict on a (height, width, 3) uint8 RGB picture of `mpp` µm/px, as the command does on a file.
+
+        A segmenter's result has `classes` and `probabilities`, and a detector's has `objects`. Both have
+        `table` and `notes`. The other keywords are those of `fewslide.predict`.
+        """
+        config, task = self._predictor.config, self._predictor.task
+        task.calibration.thresholds(config, confidence)
+        domain = self._domain._replace(allow_coarse=allow_coarse, allow_any_colours=allow_any_colours)
+        with explaining_lack_of_memory(), array_slide(image, mpp) as slide:
+            notes, tissue = domain.check(slide), task.stitching.tissue(slide, config)
+            if not tissue.pixels.any():
+                notes.append("No tissue was found, so nothing was measured.")
+            return task.results.result(
+                lambda stitcher: self._predictor.predict(slide, tissue, confidence, stitcher=stitcher),
+                slide,
+                tissue,
+                config,
+                notes,
+            )
+
+
+def load(model: str | Path, *, device: str = "auto") -> LoadedModel:
+    """Open a model's folder, or the run that holds it, to predict on arrays."""
+    return LoadedModel(model_folder(Path(model)), Device.choose(device))
