@@ -59,9 +59,8 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\ufeff" + text.getvalue()
 
 
-def table_files(name: str) -> list[str]:
-    """Return the names of a CSV file and of the workbook that `OutputFolder.write_table` may add."""
-    return [name, name.removesuffix(".csv") + ".xlsx"]
+def _workbook_of(name: str) -> str:
+    return name.removesuffix(".csv") + ".xlsx"
 
 
 def absolute(path: Path) -> str:
@@ -201,17 +200,16 @@ class OutputFolder:
 
     def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Write a CSV file and, if a spreadsheet would change a name in it such as 007, a workbook too."""
-        _, workbook = table_files(name)
-        self.remove(self.own_table_files(name)[1:])
+        self.remove(self.with_workbook(name)[1:])
         with self.writing(name) as path:
             write_csv(path, rows)
         if len(rows) <= MAX_WORKBOOK_ROWS and misread_names(rows):
-            with self.writing(workbook) as path:
+            with self.writing(_workbook_of(name)) as path:
                 write_workbook(path, rows)
 
-    def own_table_files(self, name: str) -> list[str]:
-        """Return the CSV's name, and its workbook's if we wrote one. A user's own workbook is no obstacle."""
-        return [file for file in table_files(name) if file == name or file in self._ledger["files"]]
+    def with_workbook(self, name: str) -> list[str]:
+        """Return a file's name, and its workbook's if we wrote one. A user's own workbook is no obstacle."""
+        return [name, _workbook_of(name)] if _workbook_of(name) in self._ledger["files"] else [name]
 
     def remove(self, names: Sequence[str]) -> None:
         """Delete earlier results of ours that the new ones would contradict."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fewslide.files import OutputFolder, table_files, write_json
+from fewslide.files import OutputFolder, write_json
 from fewslide.report.html import Page
 from fewslide.version import VERSION
 
@@ -20,9 +20,13 @@ class Findings:
         return f"{self.headline}\nReport: {self.report}"
 
 
+def _earlier_files(folder: OutputFolder, name: str) -> list[str]:
+    return [file for written in folder.memory.get(name, []) for file in folder.with_workbook(written)]
+
+
 def reserve(folder: OutputFolder, name: str) -> None:
     """Refuse before any work if the results would overwrite a file that is not ours."""
-    folder.require_free([f"{name}.html", f"{name}.json", *folder.memory.get(name, [])])
+    folder.require_free([f"{name}.html", f"{name}.json", *_earlier_files(folder, name)])
 
 
 def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page) -> Findings:
@@ -34,8 +38,8 @@ def publish(folder: OutputFolder, name: str, results: dict[str, Any], page: Page
     figures = {f"{name}/{stem}.svg": svg for stem, svg in page.figures.items()}
     tables = {f"{name}/{stem}.csv": rows for stem, rows in page.tables.items() if rows}
     folder.require_free([*figures, *tables])
-    folder.remove([f"{name}.html", *folder.memory.get(name, [])])
-    folder.remember(name, value=[*figures, *(file for table in tables for file in table_files(table))])
+    folder.remove([f"{name}.html", *_earlier_files(folder, name)])
+    folder.remember(name, value=[*figures, *tables])
     for file, svg in figures.items():
         with folder.writing(file) as path:
             path.write_bytes(svg)

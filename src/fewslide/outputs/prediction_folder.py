@@ -25,7 +25,7 @@ class PredictionFolder:
     """
 
     def __init__(self, folder: OutputFolder, maker: Mapping[str, Any]) -> None:
-        folder.require_free(folder.own_table_files(SUMMARY))
+        folder.require_free(folder.with_workbook(SUMMARY))
         self._folder, self._maker = folder, dict(maker)
         for stem in list(self._entries):
             if not self._files(stem):
@@ -88,7 +88,7 @@ class PredictionFolder:
             self._delete(self._stem_of_path[absolute(path)])
 
     def _delete(self, stem: str) -> None:
-        self._folder.remove([*self._folder.own_table_files(SUMMARY), *(stem + suffix for suffix in OUTPUTS)])
+        self._folder.remove([*self._folder.with_workbook(SUMMARY), *(stem + suffix for suffix in OUTPUTS)])
         self._folder.remember("slides", stem, value=None)
 
     def _is_done(self, stem: str, identity: dict[str, Any]) -> bool:
@@ -148,7 +148,7 @@ class PredictionFolder:
         if rows := [row for stem in stems for row in self.rows(stem)] + failures:
             self._folder.write_table(SUMMARY, rows)
         else:
-            self._folder.remove(self._folder.own_table_files(SUMMARY))
+            self._folder.remove(self._folder.with_workbook(SUMMARY))
 
 
 def _identity(slide: Slide) -> dict[str, Any]:
