@@ -72,6 +72,8 @@ class Labels:
     """If an area is complete for some classes only: (256, C), which those are for each value of `area`."""
     is_scattered: bool = False
     """True for marks with no fully annotated area round them, which can teach but cannot give a count."""
+    confidence: Raster | None = None
+    """For a segmenter's prediction: the probability of each pixel's class in percent, on a coarse grid."""
 
     def save(self, folder: Path, view: View) -> None:
         write_mask(folder / "area.tif", self.area, view, pyramid=False)

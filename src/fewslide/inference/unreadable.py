@@ -34,7 +34,8 @@ class Unreadable:
             return labels
         touching = shapely.STRtree(shapely.box(*labels.boxes.xyxy.T)).query(self.regions, "intersects")[1]
         clear = np.setdiff1d(np.arange(len(labels.boxes)), touching)
-        return Labels(Without(labels.area, self._raster), labels.boxes[clear])
+        confidence = labels.confidence and Without(labels.confidence, self._raster)
+        return Labels(Without(labels.area, self._raster), labels.boxes[clear], confidence=confidence)
 
     def marked_in(self, mask: Raster) -> Raster:
         return _Overlaid(mask, self._raster) if self._parts else mask

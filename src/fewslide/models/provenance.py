@@ -30,9 +30,13 @@ class Provenance(BaseModel):
     modalities: list[Modality] = []
     has_swarms: bool = False
     """Whether other hospitals' swarms taught it too. Their slides are not known."""
+    appearance: dict[str, tuple[float, float]] = {}
+    """The usual range of each measure of focus and stain, over the slides. The flags compare with it."""
 
     @classmethod
-    def of(cls, slides: Sequence[Slide], has_swarms: bool) -> Provenance:
+    def of(
+        cls, slides: Sequence[Slide], has_swarms: bool, appearance: dict[str, tuple[float, float]]
+    ) -> Provenance:
         found = sorted(
             (slide.key, fingerprints(slide)[0].tobytes(), modality_of(slide))
             for slide in track(slides, "Fingerprinting slides", quiet=True)
@@ -44,6 +48,7 @@ class Provenance(BaseModel):
             median_slide_mpp=float(f"{np.median([slide.mpp for slide in slides]):.3g}"),
             modalities=sorted({modality for _, _, modality in found if modality}),
             has_swarms=has_swarms,
+            appearance=appearance,
         )
 
     @classmethod

@@ -8,14 +8,15 @@ from typing import Any
 
 from fewslide.annotations.geojson_writer import write_geojson
 from fewslide.errors import InputError, explaining_lack_of_memory
+from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable
 from fewslide.models.device import Device
-from fewslide.report.pictures import OVERLAY_SIDE, overlay
+from fewslide.report.pictures import OVERLAY_SIDE, confidence_picture, overlay
 from fewslide.slides.damage import SalvagedSlide
-from fewslide.study.sorting import GEOJSON, OVERLAY
+from fewslide.study.sorting import CONFIDENCE, GEOJSON, OVERLAY
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class SlideWriter:
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(load_model(self.model), Device.choose(self.device))
+
+    @cached_property
+    def flagger(self) -> Flagger:
+        return Flagger.of(self.model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the model, which another process loads for itself."""
@@ -54,6 +59,8 @@ class SlideWriter:
         whole = overlay(slide, predicted, config)
         unreadable.black_out(whole, slide.overview(config.mpp, OVERLAY_SIDE).scale)
         whole.save(self.folder / (stem + OVERLAY), "JPEG", quality=90)
+        percent = task.confidence.confidence_map(predicted, view, config)
+        confidence_picture(percent).save(self.folder / (stem + CONFIDENCE), "PNG", compress_level=1)
         marked = replace(predicted, area=unreadable.marked_in(predicted.area))
         task.outputs.write_files(marked, view, config, self.folder / stem)
         features = chain(task.outputs.features(predicted, view, config), unreadable.features())
@@ -61,4 +68,7 @@ class SlideWriter:
         lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
         start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
         end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": " ".join(notes)}
-        return [start | row | lost | end for row in task.outputs.summary_rows(predicted, view, config)]
+        flags = self.flagger.flags(slide, predicted, bool(unreadable.regions)).columns()
+        return [
+            start | row | flags | lost | end for row in task.outputs.summary_rows(predicted, view, config)
+        ]

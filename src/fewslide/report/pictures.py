@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from fewslide.annotations.labels import Labels
@@ -42,3 +43,12 @@ def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
         draw.rectangle((x, y, x + 14, y + 14), colour)
         draw.text((x + 20, y), name, "black", FONT)
     return sheet
+
+
+def confidence_picture(percent: np.ndarray) -> Image.Image:
+    """Return the values as an indexed picture: dark blue at 0, yellow at 100, and white for none."""
+    palette = np.full((256, 3), 255, np.uint8)
+    palette[:101] = colormaps["plasma"](np.linspace(0, 1, 101), bytes=True)[:, :3]
+    picture = Image.fromarray(percent)
+    picture.putpalette(palette.tobytes())
+    return picture

@@ -12,6 +12,7 @@ import numpy as np
 from fewslide.annotations.labels import Labels
 from fewslide.cohort.cohort import Cohort, slide_key
 from fewslide.files import digest, file_digest, read_json, write_json
+from fewslide.flags.appearance import usual_ranges
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import score_slides
 from fewslide.models.bundle import CONFIG, WEIGHTS, Model, ModelConfig
@@ -149,16 +150,17 @@ class Run:
         )
 
     def with_provenance(self, trained: TrainedModel, rows: Collection[Row]) -> TrainedModel:
-        """Return a copy of the model that records the fingerprints of its training slides."""
+        """Return a copy of the model that records its training slides' fingerprints and appearance."""
 
         def compute(folder: Path) -> None:
             for name in (CONFIG, WEIGHTS):
                 shutil.copyfile(trained.stage.folder / name, folder / name)
-            Provenance.of([row.slide for row in rows], bool(self.swarms)).add_to(folder)
+            appearance = usual_ranges(rows, trained.config())
+            Provenance.of([row.slide for row in rows], bool(self.swarms), appearance).add_to(folder)
 
         inputs = {"model": trained.key, "slides": digest(sorted(map(slide_key, rows))), "fewslide": VERSION}
         return TrainedModel(
-            self.stages.run("release", inputs, compute, version=2), trained.name, frozenset(rows)
+            self.stages.run("release", inputs, compute, version=3), trained.name, frozenset(rows)
         )
 
     def calibrate(self, model: Model, validation: Sequence[Sample]) -> Model:

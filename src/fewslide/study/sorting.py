@@ -24,7 +24,8 @@ from fewslide.study.appearance import has_one_band, is_picture_of, looks_like_ma
 from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, folded, stem_of, suggests_mask
 from fewslide.study.unused import Unused
 
-GEOJSON, MASK, OVERLAY, GALLERY = OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg"
+OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg", ".confidence.png"
+GEOJSON, MASK, OVERLAY, GALLERY, CONFIDENCE = OUTPUTS
 REGIONS, SHEET = ".regions.geojson", ".regions.jpg"
 _PICTURES = (*FLAT_SUFFIXES, *TIFF_SUFFIXES)
 _CONTAINERS = {
@@ -93,7 +94,7 @@ class SortedFolder:
                     path,
                     "taken for GrandQC's mask of artefacts. Name a mask of classes as a_mask.png for a.svs",
                 )
-            elif path.name.endswith((OVERLAY, GALLERY, SHEET)) or _is_output_mask(path):
+            elif path.name.endswith((OVERLAY, GALLERY, CONFIDENCE, SHEET)) or _is_output_mask(path):
                 self.unused.add(path, "not used: written by fewslide")
             elif path.name == "thumbnail.jpg" and path.parent.name.isdigit():
                 self.unused.add(path, "not used: a QuPath project's thumbnail")

@@ -176,6 +176,14 @@ class CalibrationPart(Protocol):
         """Return the report's notes on the calibration."""
 
 
+class ConfidencePart(Protocol):
+    def confidence_map(self, predicted: Labels, view: View, config: ModelConfig) -> np.ndarray:
+        """Return the confidence in percent on `map_grid`, with UNLABELLED where nothing was predicted."""
+
+    def uncertain_share(self, predicted: Labels, view: View, config: ModelConfig) -> float | None:
+        """Return the share of the prediction of which the model is not sure, if there is enough of it."""
+
+
 class ScoresPart(Protocol):
     def compare_tile(self, tile: Tile, output: Tensor, config: ModelConfig) -> MetricState: ...
 
@@ -273,6 +281,7 @@ class Task:
     training: TrainingPart
     stitching: StitchingPart
     calibration: CalibrationPart
+    confidence: ConfidencePart
     scores: ScoresPart
     outputs: OutputsPart
     results: ResultsPart

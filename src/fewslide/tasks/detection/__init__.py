@@ -3,6 +3,7 @@
 from fewslide.tasks.base import Task, Words
 from fewslide.tasks.detection import (
     calibration,
+    confidence,
     explanations,
     labels,
     networks,
@@ -38,6 +39,7 @@ DETECTION = Task(
     training,
     stitching,
     calibration,
+    confidence,
     scores,
     outputs,
     results,

@@ -3,6 +3,7 @@
 from fewslide.tasks.base import Task, Words
 from fewslide.tasks.segmentation import (
     calibration,
+    confidence,
     explanations,
     labels,
     networks,
@@ -36,6 +37,7 @@ SEGMENTATION = Task(
     training,
     stitching,
     calibration,
+    confidence,
     scores,
     outputs,
     results,

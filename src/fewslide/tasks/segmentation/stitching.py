@@ -10,6 +10,7 @@ from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Area, Mosaic, Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.slides.tissue import find_stained
+from fewslide.tasks.confidence_map import map_grid
 
 
 def best_class(scores: Tensor) -> np.ndarray:
@@ -23,6 +24,8 @@ class CrossFader:
     def __init__(self, view: View, side: int, overlap: int, wanted: Raster) -> None:
         self._stride, self._overlap, self._wanted = side - overlap, overlap, wanted
         self._mosaic = Mosaic(view.size, view.scale, self._stride)
+        self._step, whole = map_grid(view)
+        self._confidence = Mosaic((whole.width, whole.height), view.scale * self._step, 128)
         self._strips: dict[tuple[int, int], list[Tensor]] = {}
 
     def add(self, view: View, window: Window, output: Tensor) -> None:
@@ -58,9 +61,20 @@ class CrossFader:
         done = Window(window.x, window.y, classes.shape[1], classes.shape[0])
         classes[self._wanted.read(view.scale, done) == UNLABELLED] = UNLABELLED
         self._mosaic.put(window.x, window.y, classes)
+        self._keep_confidence(done, scores, classes)
+
+    def _keep_confidence(self, done: Window, scores: Tensor, classes: np.ndarray) -> None:
+        step = self._step
+        rows, columns = slice(-done.y % step, None, step), slice(-done.x % step, None, step)
+        sampled = scores[:, rows, columns].float().cpu().numpy()
+        if sampled.size:
+            # Beside a window that was skipped, the faded scores add up to less than 1.
+            percent = np.rint(100 * sampled.max(axis=0) / sampled.sum(axis=0).clip(1e-12)).astype(np.uint8)
+            percent[classes[rows, columns] == UNLABELLED] = UNLABELLED
+            self._confidence.put(-(-done.x // step), -(-done.y // step), percent)
 
     def finish(self) -> Labels:
-        return Labels(self._mosaic)
+        return Labels(self._mosaic, confidence=self._confidence)
 
 
 def tissue(slide: Slide, config: ModelConfig) -> Area:

@@ -1,0 +1,1 @@
+"""Reasons to doubt a slide's prediction. docs/flags.md gives the rules."""
