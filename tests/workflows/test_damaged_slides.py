@@ -86,6 +86,9 @@ def test_an_unreadable_region_is_marked_and_the_rest_is_predicted(swarm_run, tum
     areas = [float(row["unreadable mm2"]) for row in read_rows(tmp_path / "out/summary.csv")]
     assert areas == [0, pytest.approx(lost.sum() / 1e6, rel=0.02)]
     assert max(Image.open(tmp_path / "out/spoilt.overlay.jpg").getpixel((380, 380))) < 10
+    assert Image.open(tmp_path / "out/spoilt.confidence.png").getpixel((95, 95)) == 255
+    flagged = ["partly unreadable" in row["flags"] for row in read_rows(tmp_path / "out/summary.csv")]
+    assert flagged == [False, True]
 
 
 def test_no_object_is_reported_from_an_unreadable_region(detector_run, kidney_study, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fewslide.annotations.geojson_writer import write_geojson
+from fewslide.annotations.labels import Labels
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
@@ -16,6 +17,7 @@ from fewslide.inference.unreadable import Unreadable
 from fewslide.models.device import Device
 from fewslide.report.pictures import OVERLAY_SIDE, confidence_picture, overlay
 from fewslide.slides.damage import SalvagedSlide
+from fewslide.slides.slide import View
 from fewslide.study.sorting import CONFIDENCE, GEOJSON, OVERLAY
 
 
@@ -59,8 +61,7 @@ class SlideWriter:
         whole = overlay(slide, predicted, config)
         unreadable.black_out(whole, slide.overview(config.mpp, OVERLAY_SIDE).scale)
         whole.save(self.folder / (stem + OVERLAY), "JPEG", quality=90)
-        percent = task.confidence.confidence_map(predicted, view, config)
-        confidence_picture(percent).save(self.folder / (stem + CONFIDENCE), "PNG", compress_level=1)
+        self._write_confidence(stem, predicted, view)
         marked = replace(predicted, area=unreadable.marked_in(predicted.area))
         task.outputs.write_files(marked, view, config, self.folder / stem)
         features = chain(task.outputs.features(predicted, view, config), unreadable.features())
@@ -68,7 +69,11 @@ class SlideWriter:
         lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
         start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
         end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": " ".join(notes)}
-        flags = self.flagger.flags(slide, predicted, bool(unreadable.regions)).columns()
+        flags = self.flagger.flags(slide, predicted, len(unreadable.regions) > 0).columns()
         return [
             start | row | flags | lost | end for row in task.outputs.summary_rows(predicted, view, config)
         ]
+
+    def _write_confidence(self, stem: str, predicted: Labels, view: View) -> None:
+        percent = self.predictor.task.confidence.confidence_map(predicted, view, self.predictor.config)
+        confidence_picture(percent).save(self.folder / (stem + CONFIDENCE), "PNG", compress_level=1)
