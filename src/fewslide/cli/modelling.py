@@ -80,7 +80,7 @@ def predict(
 ) -> None:
     """Write QuPath GeoJSON, overlays and a summary for slides."""
     with working():
-        fewslide.predict(
+        rows = fewslide.predict(
             model,
             slides,
             out,
@@ -92,6 +92,9 @@ def predict(
             device=device,
             ray=ray,
         )
+    if flagged := {row["output"] for row in rows if row.get("flags")}:
+        slide_count = len({row["output"] for row in rows})
+        typer.echo(f"Flagged as doubtful: {len(flagged)} of {slide_count} slides. The summary says why.")
     typer.echo(f"Summary: {out / 'summary.csv'}")
 
 
