@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fewslide.workflows.export import export
     from fewslide.workflows.init import init
     from fewslide.workflows.load import load
+    from fewslide.workflows.measure import measure
     from fewslide.workflows.merge_reviews import merge_reviews
     from fewslide.workflows.predict import predict
     from fewslide.workflows.review import review
@@ -36,6 +37,7 @@ __all__ = [
     "export",
     "init",
     "load",
+    "measure",
     "merge_reviews",
     "predict",
     "review",

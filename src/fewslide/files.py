@@ -44,18 +44,19 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     path.write_bytes(csv_text(rows).encode())
 
 
+def safe_cell(value: Any) -> Any:
+    """Return a CSV cell that a spreadsheet does not take for a formula."""
+    formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
+    return f"'{value}" if formula else value
+
+
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     """Return CSV text that Excel opens as UTF-8, and in which it takes no cell for a formula."""
-
-    def cell(value: Any) -> Any:
-        formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
-        return f"'{value}" if formula else value
-
     columns = columns_of(rows)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(safe_cell, columns))
+    writer.writerows([safe_cell(row.get(column)) for column in columns] for row in rows)
     return "\ufeff" + text.getvalue()
 
 

@@ -105,6 +105,10 @@ class CompleteArea:
     def __bool__(self) -> bool:
         return bool(len(self.polygons) or self.pieces)
 
+    def for_measuring(self, regions: Regions) -> CompleteArea:
+        """Return the area without what was guessed from the marks' places, which would bias a density."""
+        return CompleteArea(regions.complete, self.pieces) if self.is_partial else self
+
     def explain(self, name: str, notes: list[str]) -> None:
         """Add what was assumed about the slide `name` to `notes`."""
         if self.is_assumed and _ASSUMED not in notes:

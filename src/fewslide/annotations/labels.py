@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fewslide.annotations.completeness import CompleteArea
 from fewslide.annotations.radii import RAYS, outlines_from
 from fewslide.slides.grid import Bounds
 from fewslide.slides.rasters import MaskFile, Raster
@@ -74,6 +75,8 @@ class Labels:
     """True for marks with no fully annotated area round them, which can teach but cannot give a count."""
     confidence: Raster | None = None
     """For a segmenter's prediction: the probability of each pixel's class in percent, on a coarse grid."""
+    complete: CompleteArea | None = None
+    """For drawn annotations: where amounts can be measured, since everything there is marked."""
 
     def save(self, folder: Path, view: View) -> None:
         write_mask(folder / "area.tif", self.area, view, pyramid=False)

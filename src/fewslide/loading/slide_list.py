@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from fewslide.errors import InputError, located
-from fewslide.loading.settings import labelling_from, settings_from
 from fewslide.study.cases import lookalikes
 from fewslide.study.config import TABLE, given_settings
 from fewslide.study.labelling import Labelling
@@ -28,13 +29,21 @@ class SlideList:
     notes: list[str]
 
 
-def load_slide_list(path: Path, columns: Collection[str] = COLUMNS) -> SlideList:
-    """Read a study's slides. Columns other than `columns` count as empty, so their faults do not matter."""
+def load_slide_list(path: Path, columns: Collection[str] = COLUMNS, with_settings: bool = True) -> SlideList:
+    """Read a study's slides. Columns other than `columns` count as empty, so their faults do not matter.
+
+    Without `with_settings`, only the settings on annotation files are read, and PyTorch is not loaded.
+    """
     path = path / STUDY if path.is_dir() else path
     with located(path):
         given = {"slides": TABLE} | given_settings(path, None)
-        settings = settings_from(given) if {"task", "classes", "mpp"} <= given.keys() else None
-        labelling = settings or labelling_from(given)
+        labelling = None if with_settings else _labelling_alone(given)
+        settings = None
+        if labelling is None:
+            from fewslide.loading.settings import labelling_from, settings_from
+
+            settings = settings_from(given) if {"task", "classes", "mpp"} <= given.keys() else None
+            labelling = settings or labelling_from(given)
     notes: list[str] = []
     rows = read_every_row(resolve(path.parent, str(given["slides"]).strip()), columns, notes)
     notes += [
@@ -58,6 +67,14 @@ def stand_ins_if_unannotated(path: Path, overrides: Mapping[str, Any]) -> dict[s
     if given.get("swarms") or any("annotations" in cells for _, cells in records):
         return None
     return {key: value for key, value in _STAND_INS.items() if key not in given}
+
+
+def _labelling_alone(given: dict[str, Any]) -> Labelling | None:
+    """Return None for faulty settings, which the full reading explains."""
+    try:
+        return Labelling.model_validate({key: given[key] for key in Labelling.model_fields if key in given})
+    except ValidationError:
+        return None
 
 
 def _without_repeats(rows: list[Row | FaultyRow]) -> list[Row | FaultyRow]:

@@ -11,7 +11,6 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from fewslide.tasks import TASKS
 from fewslide.version import VERSION
 
 Table = Sequence[Mapping[str, Any]]
@@ -74,10 +73,19 @@ def _embedded(data: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
+class _Words:
+    """Each task's `Words`. They are looked up late, so that a page without them needs no PyTorch."""
+
+    def __getitem__(self, task: str) -> Any:
+        from fewslide.tasks import TASKS
+
+        return TASKS[task].words
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("fewslide.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
-_templates.globals.update(version=VERSION, words={name: task.words for name, task in TASKS.items()})
+_templates.globals.update(version=VERSION, words=_Words())
 _templates.filters.update(
     counted=counted,
     score=_number,

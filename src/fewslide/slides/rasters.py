@@ -35,7 +35,7 @@ def value_counts(values: np.ndarray) -> np.ndarray:
     return cv2.calcHist([values], [0], None, [256], [0, 256]).ravel().astype(np.int64)
 
 
-def _nearest(
+def nearest(
     read: Callable[[Window], np.ndarray], scale: float, window: Window, place: Bounds, size: tuple[int, int]
 ) -> np.ndarray:
     """Sample an image of `size` that is stretched over `place`, in parts of bounded size."""
@@ -88,7 +88,7 @@ class MaskFile:
         return (self.place[2] - self.place[0]) / self.size[0]
 
     def read(self, scale: float, window: Window) -> np.ndarray:
-        return _nearest(self._values, scale, window, self.place, self.size)
+        return nearest(self._values, scale, window, self.place, self.size)
 
     def touches(self, bounds: Bounds) -> bool:
         return bool((self.read(self.scale, _enclosing(bounds, self.scale)) != UNLABELLED).any())
@@ -141,7 +141,7 @@ class Filled:
         def pixel(part: Window) -> np.ndarray:
             return read_inside(part, (1, 1), lambda _: np.zeros((1, 1), np.uint8))
 
-        return _nearest(pixel, scale, window, self.place, (1, 1))
+        return nearest(pixel, scale, window, self.place, (1, 1))
 
     def touches(self, bounds: Bounds) -> bool:
         return True
@@ -194,7 +194,7 @@ class Mosaic:
     def read(self, scale: float, window: Window) -> np.ndarray:
         if scale == self.scale:
             return self._cut(window)
-        return _nearest(self._cut, scale, window, Window(0, 0, *self.size).level0(self.scale), self.size)
+        return nearest(self._cut, scale, window, Window(0, 0, *self.size).level0(self.scale), self.size)
 
     def touches(self, bounds: Bounds) -> bool:
         cells = _enclosing(bounds, self.scale * self._side)

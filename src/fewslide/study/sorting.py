@@ -24,8 +24,8 @@ from fewslide.study.appearance import has_one_band, is_picture_of, looks_like_ma
 from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, folded, stem_of, suggests_mask
 from fewslide.study.unused import Unused
 
-OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg", ".confidence.png"
-GEOJSON, MASK, OVERLAY, GALLERY, CONFIDENCE = OUTPUTS
+OUTPUTS = ".geojson", ".mask.ome.tif", ".overlay.jpg", ".rare.jpg", ".confidence.png", ".tissue.ome.tif"
+GEOJSON, MASK, OVERLAY, GALLERY, CONFIDENCE, TISSUE = OUTPUTS
 REGIONS, SHEET = ".regions.geojson", ".regions.jpg"
 _PICTURES = (*FLAT_SUFFIXES, *TIFF_SUFFIXES)
 _CONTAINERS = {
@@ -170,5 +170,5 @@ class SortedFolder:
 def _is_output_mask(path: Path) -> bool:
     """Whether a file is a mask that `predict` wrote. A user's own may be named alike."""
     with suppress(InputError):
-        return path.name.endswith(MASK) and is_predicted_mask(path)
+        return path.name.endswith((MASK, TISSUE)) and is_predicted_mask(path)
     return False

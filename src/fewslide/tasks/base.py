@@ -103,6 +103,9 @@ class SettingsPart(Protocol):
 
 
 class LabelsPart(Protocol):
+    HAS_OBJECTS: bool
+    """Whether `measure` counts the labels' boxes, and not the areas of their classes."""
+
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         """Read a row's annotations. An empty export gives None, which means unannotated."""
 

@@ -26,6 +26,7 @@ from fewslide.tasks.detection.matching import first_choices, objects_of
 from fewslide.tasks.samples import note_skipped
 from fewslide.tasks.windows import pixel_at_centres, value_shares
 
+HAS_OBJECTS = True
 CERTAIN = 1 / 3
 """A soft box's score at the teacher's operating threshold."""
 
@@ -62,7 +63,9 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
         area = Without(area, ShapeRaster(ignored, [0] * len(ignored)))
         hidden = shapely.STRtree(shapely.points(boxes.centres)).query(ignored, "contains")[1]
         boxes = boxes[np.setdiff1d(np.arange(len(boxes)), hidden)]
-    return Labels(area, boxes, complete_classes, is_scattered=not complete)
+    return Labels(
+        area, boxes, complete_classes, not complete, complete=complete.for_measuring(annotation.regions)
+    )
 
 
 def mask_conventions(settings: Settings) -> Conventions:

@@ -13,7 +13,8 @@ from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.slides.slide import View
 from fewslide.slides.tissue import find_sections, find_tissue, without_specks
-from fewslide.study.sorting import GALLERY
+from fewslide.slides.writers import write_mask
+from fewslide.study.sorting import GALLERY, TISSUE
 from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.detection.pictures import gallery
 from fewslide.tasks.windows import pixel_at_centres
@@ -65,5 +66,7 @@ def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dic
 
 
 def write_files(predicted: Labels, view: View, config: ModelConfig, stem: Path) -> None:
+    tissue = find_tissue(view.slide, config.tissue)  # For `measure`, which then need not read the slide.
+    write_mask(stem.with_name(stem.name + TISSUE), tissue, view.slide.at(tissue.scale * view.slide.mpp))
     if sheet := gallery(view.slide, predicted, config):
         sheet.save(stem.with_name(stem.name + GALLERY), "JPEG", quality=90)

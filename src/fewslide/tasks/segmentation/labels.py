@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from fewslide.annotations.completeness import complete_for_outlines
+from fewslide.annotations.completeness import CompleteArea, complete_for_outlines
 from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.convert import ShapeRaster
 from fewslide.annotations.formats import MASK_SUFFIXES
@@ -24,6 +24,8 @@ from fewslide.study.table import Row
 from fewslide.tasks.samples import note_skipped
 from fewslide.tasks.segmentation.soft_labels import Majority
 from fewslide.tasks.windows import value_shares
+
+HAS_OBJECTS = False
 
 
 def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None:
@@ -51,8 +53,10 @@ def read_labels(row: Row, settings: Settings, notes: list[str]) -> Labels | None
             unfilled = annotation.uncertain_areas()
             painted = [UNLABELLED] * len(unfilled) + values.tolist()
             fill = settings.class_index(settings.fill_class)
-            return Labels(complete.beneath(np.concatenate([unfilled, polygons]), painted, fill))
-    return Labels(ShapeRaster(polygons, values.tolist())) if len(marked) else None
+            area = complete.beneath(np.concatenate([unfilled, polygons]), painted, fill)
+            return Labels(area, complete=complete.for_measuring(annotation.regions))
+    regions = CompleteArea(annotation.regions.complete) or None
+    return Labels(ShapeRaster(polygons, values.tolist()), complete=regions) if len(marked) else None
 
 
 def mask_conventions(settings: Settings) -> Conventions:
