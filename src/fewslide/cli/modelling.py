@@ -51,6 +51,9 @@ def train(
     preset: Preset = None,
     seed: Seed = None,
     assignments: Assignments = None,
+    from_model: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="A model, or its run, to continue from.")
+    ] = None,
     ray: Ray = None,
     replicas: Annotated[int, typer.Option(help="With --ray: the GPUs or processes that train a model.")] = 1,
 ) -> None:
@@ -58,7 +61,15 @@ def train(
     with working():
         settings = overrides(assignments)
         result = fewslide.train(
-            study, out, method=method, preset=preset, seed=seed, settings=settings, ray=ray, replicas=replicas
+            study,
+            out,
+            method=method,
+            preset=preset,
+            seed=seed,
+            settings=settings,
+            from_model=from_model,
+            ray=ray,
+            replicas=replicas,
         )
     typer.echo(result)
 

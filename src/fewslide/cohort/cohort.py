@@ -45,6 +45,8 @@ class Cohort:
     """An annotated train row, and a train row of another case that shows the same scan."""
     notes: tuple[str, ...] = ()
     """What the user should know about the annotations."""
+    seen: frozenset[str] = frozenset()
+    """The annotated cases that taught the model from which training continues."""
 
     @classmethod
     def read(cls, study: Study) -> Cohort:
@@ -99,7 +101,7 @@ class Cohort:
     def unfit_to_score(self) -> set[str]:
         """Return the annotated cases whose scores would be too high if they were held out."""
         copied = {row.case for pair in self.copies for row in pair}
-        return copied | {sample.row.case for sample in self.annotated if sample.from_model}
+        return copied | self.seen | {sample.row.case for sample in self.annotated if sample.from_model}
 
     @property
     def left_out(self) -> list[str]:

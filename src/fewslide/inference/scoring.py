@@ -8,6 +8,7 @@ import numpy as np
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.predictor import SCORING_CONFIDENCE, Predictor
+from fewslide.metrics.agreement import MIN_CASES, bland_altman, icc
 from fewslide.metrics.bootstrap import interval, mean_of_defined, means_of_defined, resamples
 from fewslide.models.bundle import ModelConfig
 from fewslide.progress import track
@@ -108,7 +109,37 @@ def summarise(
         summary[name] = {
             label: _scores(group, config) for label, group in grouped(scored_slides, key).items()
         }
-    return summary
+    return summary | {"agreement": agreement(scored_slides, config)}
+
+
+def agreement(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> dict[str, Any]:
+    """Compare each case's predicted and annotated values, such as "Tumor mm2" and "Tumor share"."""
+    task, cases = TASKS[config.task], list(grouped(scored_slides, lambda row: row.case))
+    amounts = np.array([task.scores.amounts(state, config) for state in case_states(scored_slides, task)])
+    values = {task.words.amount: amounts}
+    if len(config.classes) > 1:
+        with np.errstate(invalid="ignore"):
+            values["share"] = amounts / amounts.sum(axis=2, keepdims=True)
+    return {
+        f"{name} {unit}": _agreement_of(cases, pairs[:, :, index])
+        for index, name in enumerate(config.classes)
+        for unit, pairs in values.items()
+    }
+
+
+def _agreement_of(cases: Sequence[str], pairs: np.ndarray) -> dict[str, Any]:
+    """`pairs` are each case's annotated and predicted value. A share of nothing is NaN, and is left out."""
+    defined = pairs[~np.isnan(pairs).any(axis=1)]
+    found: dict[str, Any] = dict.fromkeys(["bias", "sd", "limits", "icc", "icc_interval"])
+    if len(defined) >= MIN_CASES:
+        found |= bland_altman(defined[:, 1] - defined[:, 0])._asdict()
+        if np.ptp(defined[:, 0]) > 0:  # Cases that are all alike say nothing of telling cases apart.
+            found["icc"], found["icc_interval"] = icc(defined)
+    by_case = {
+        case: {"annotated": annotated, "predicted": predicted}
+        for case, (annotated, predicted) in zip(cases, rounded(pairs, 8), strict=True)
+    }
+    return {"cases": len(defined), **{key: rounded(found[key], 8) for key in found}, "by_case": by_case}
 
 
 def grouped(scored_slides: Iterable[ScoredSlide], key: Callable[[Row], str]) -> dict[str, list[ScoredSlide]]:
@@ -151,9 +182,9 @@ def _scores(scored_slides: Sequence[ScoredSlide], config: ModelConfig) -> dict[s
     return counts | {"mean": rounded(mean), "interval": rounded(bounds), "classes": classes}
 
 
-def rounded(value: Any) -> Any:
+def rounded(value: Any, decimals: int = 5) -> Any:
     """Round a number or an array for JSON, with None for NaN."""
     if value is None:
         return None
-    numbers = np.round(np.asarray(value, float), 5)
+    numbers = np.round(np.asarray(value, float), decimals)
     return np.where(np.isnan(numbers), None, numbers.astype(object)).tolist()  # type: ignore[call-overload]

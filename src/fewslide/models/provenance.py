@@ -1,7 +1,7 @@
 """What a saved model records about the slides that taught it. It holds no name, case or path."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,8 @@ class Provenance(BaseModel):
     modalities: list[Modality] = []
     has_swarms: bool = False
     """Whether other hospitals' swarms taught it too. Their slides are not known."""
+    has_unknown_slides: bool = False
+    """Whether it was continued from a model that holds no fingerprints."""
     appearance: dict[str, tuple[float, float]] = {}
     """The usual range of each measure of focus and stain, over the slides. The flags compare with it."""
 
@@ -60,6 +62,16 @@ class Provenance(BaseModel):
                 return cls.model_validate(stored) if stored else None
             except ValidationError as error:
                 raise InputError("its provenance is damaged. Copy the whole folder again.") from error
+
+    def after(self, earlier: Provenance | None, slide_keys: Collection[str]) -> Provenance:
+        """Add the slides of the model that this one was continued from, whose known keys are `slide_keys`."""
+        update = {
+            "slide_keys": sorted({*self.slide_keys, *slide_keys}),
+            "fingerprints": sorted({*self.fingerprints, *(earlier.fingerprints if earlier else ())}),
+            "has_swarms": self.has_swarms or bool(earlier and earlier.has_swarms),
+            "has_unknown_slides": not earlier or earlier.has_unknown_slides,
+        }
+        return self.model_copy(update=update)
 
     def add_to(self, model: Path) -> None:
         write_json(model / CONFIG, read_json(model / CONFIG) | {_KEY: self.model_dump()})

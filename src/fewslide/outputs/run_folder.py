@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from fewslide.cohort.leaks import training_record
+from fewslide.cohort.leaks import Record, training_record
 from fewslide.errors import InputError
 from fewslide.files import OutputFolder
 from fewslide.models.bundle import CONFIG, WEIGHTS, model_name
@@ -57,10 +57,12 @@ def keep_earlier_model(folder: OutputFolder, new_name: str) -> list[str]:
     return [note]
 
 
-def publish_model(folder: OutputFolder, stage: Path, name: str, taught_by: Sequence[Row]) -> None:
+def publish_model(
+    folder: OutputFolder, stage: Path, name: str, taught_by: Sequence[Row], earlier: Record | None
+) -> None:
     if not (folder.path / "model" / CONFIG).exists():
         folder.remove([REPORT, METRICS])
-    folder.remember("models", name, value=training_record(taught_by))
+    folder.remember("models", name, value=training_record(taught_by, earlier))
     for file in MODEL_FILES:
         with folder.writing(file) as path:
             shutil.copyfile(stage / Path(file).name, path)

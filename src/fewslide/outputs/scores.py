@@ -9,6 +9,7 @@ from fewslide.cohort.cohort import Cohort
 from fewslide.files import OutputFolder, write_json
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import ScoredSlide, score_slides, summarise
+from fewslide.report.methods_paragraph import methods_paragraph, software
 from fewslide.report.model_report import headline, render
 from fewslide.version import VERSION
 
@@ -47,6 +48,7 @@ def score_and_report(
     metrics: dict[str, Any] = {
         "format": 1,
         "fewslide": VERSION,
+        "software": software(config),
         "task": config.task,
         "score": predictor.task.words.score,
         "classes": config.classes,
@@ -54,6 +56,7 @@ def score_and_report(
     metrics |= {split: summarise(slides, config, sources) for split, slides in scored_slides.items()}
     metrics |= {"unverified_sites": cohort.unverified_sites, "damaged": cohort.damaged, **facts}
     metrics["notes"] = list(dict.fromkeys([*cohort.left_out, *facts["notes"]]))
+    metrics["methods"] = methods_paragraph(metrics, config)
     page = render(metrics, config, scored_slides["test"] or scored_slides["validation"], histories)
     folder.remove([REPORT])
     with folder.writing(METRICS) as path:

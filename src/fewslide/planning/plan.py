@@ -56,6 +56,8 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
         settings.seed,
         cohort.unfit_to_score(),
         task.calibration.ENOUGH_TO_CALIBRATE,
+        # A model that continues must get most of what is new to it.
+        most=len(countable - cohort.seen) // 2 if cohort.seen else None,
     )
     kept = [amount for case, amount in in_case.items() if case not in held_out]
     *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()

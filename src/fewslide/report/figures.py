@@ -10,6 +10,7 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.report.drawing import BLUE, GREY, ORANGE, as_svg, legend, palette, short
 
 _NAMED_ROWS = 120
+_PLOTTED_CLASSES = 16
 
 
 @as_svg
@@ -36,6 +37,33 @@ def learning_curves(histories: Mapping[str, Mapping[str, Any]], score: str) -> F
             bottom.text(0.5, 0.5, "nothing held out", ha="center", color=GREY, transform=bottom.transAxes)
     axes[0, 0].set_ylabel("training loss")
     axes[1, 0].set_ylabel(f"validation {score}")
+    return figure
+
+
+@as_svg
+def agreement_plots(agreement: Mapping[str, Any], config: ModelConfig) -> Figure:
+    """Draw a row for each class, with a scatter plot and a Bland-Altman plot of each of its measures."""
+    rows, each = min(len(config.classes), _PLOTTED_CLASSES), len(agreement) // len(config.classes)
+    figure = Figure(figsize=(5.4 * each, 2.4 * rows))
+    panels = figure.subplots(rows, 2 * each, squeeze=False).reshape(-1, 2)
+    for (name, found), (scatter, differences) in zip(agreement.items(), panels, strict=False):
+        pairs = [[own["annotated"], own["predicted"]] for own in found["by_case"].values()]
+        annotated, predicted = np.array(pairs, float).T
+        top = np.nanmax([*annotated, *predicted, 0]) or 1
+        span = -0.05 * top, 1.05 * top
+        scatter.plot(span, span, color=GREY, linewidth=0.8)
+        scatter.plot(annotated, predicted, "o", color=BLUE, markersize=4, alpha=0.7)
+        scatter.set(title=short(name), xlabel="annotated", ylabel="predicted", xlim=span, ylim=span)
+        differences.axhline(0, color=GREY, linewidth=0.8)
+        if found["limits"]:
+            differences.axhline(found["bias"], color=ORANGE, linewidth=1)
+            for limit in found["limits"]:
+                differences.axhline(limit, color=ORANGE, linewidth=1, linestyle="--")
+        means = (annotated + predicted) / 2
+        differences.plot(means, predicted - annotated, "o", color=BLUE, markersize=4, alpha=0.7)
+        differences.set(title=short(name), xlabel="mean of both", ylabel="predicted - annotated", xlim=span)
+        for axes in (scatter, differences):
+            axes.locator_params(nbins=4)
     return figure
 
 

@@ -55,6 +55,11 @@ def _number(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form)
 
 
+def _amount(value: float | None, sign: str = "") -> str:
+    """Format a number of any size with three significant digits, or as a whole number from 100."""
+    return "–" if value is None else format(value, sign + (",.0f" if abs(value) >= 100 else ".3g"))
+
+
 def _bounds(pair: Sequence[float] | None, form: str = ".3f") -> str:
     return f"{pair[0]:{form}} to {pair[1]:{form}}" if pair else "–"
 
@@ -89,6 +94,7 @@ _templates.globals.update(version=VERSION, words=_Words())
 _templates.filters.update(
     counted=counted,
     score=_number,
+    amount=_amount,
     bounds=_bounds,
     p=p_text,
     svg=partial(_embedded, kind="svg+xml"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fewslide.inference.scoring import ScoredSlide
+from fewslide.metrics.agreement import ENOUGH_CASES, MIN_CASES
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import ModelConfig
 from fewslide.report import figures
@@ -16,6 +17,7 @@ from fewslide.tasks import TASKS
 
 EXAMPLES = 6
 EXAMPLE_SIDE = 800
+MIN_PLOTTED_CASES = 3
 
 
 def headline(metrics: Mapping[str, Any]) -> str:
@@ -44,6 +46,9 @@ def render(
     mean_name = TASKS[metrics["task"]].words.mean_name
     drawn = {
         "curves": histories and figures.learning_curves(histories, mean_name),
+        "agreement": scores
+        and scores["cases"] >= MIN_PLOTTED_CASES
+        and figures.agreement_plots(scores["agreement"], config),
         "similarity": swarm and swarm["experts"] and figures.similarity_map(swarm),
         "precision": scores
         and "precision_by_recall" in scores
@@ -58,6 +63,8 @@ def render(
         split=split,
         scores=scores,
         swarm=swarm,
+        min_cases=MIN_CASES,
+        enough_cases=ENOUGH_CASES,
         score_name=TASKS[metrics["task"]].words.score_name,
         mean_name=mean_name,
         figures={name: svg for name, svg in drawn.items() if svg},

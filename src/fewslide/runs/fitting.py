@@ -15,6 +15,7 @@ from fewslide.inference.loading import blank_model, load_model
 from fewslide.models.bundle import WEIGHTS, Model, ModelConfig, read_config
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder
+from fewslide.runs.earlier import EarlierModel
 from fewslide.stages.cache import Stage
 from fewslide.study.settings import Settings, Training
 from fewslide.study.table import Row
@@ -78,6 +79,8 @@ class Job:
     held_out_share: float = 0
     """Validate on this share of the samples' own tiles instead."""
     start: TrainedModel | None = None
+    earlier: EarlierModel | None = None
+    """The saved model that takes the place of pretrained weights, where there is no `start`."""
     averaged: bool = False
     """Whether to average the final weights with those of `start`, which reduces their noise."""
     pseudo_share: float = 0.5
@@ -100,7 +103,7 @@ class Job:
             "samples": [[sample.key for sample in group] for group in (self.samples, self.validation)],
             "pseudo_share": self.pseudo_share,
             "held_out_share": self.held_out_share,
-            "start": self.start and self.start.key,
+            "start": self.start.key if self.start else self.earlier and self.earlier.name,
             "averaged": self.averaged,
             "frozen_norm": self.frozen_norm,
             "variant": self.variant and self.variant.key,
@@ -132,7 +135,8 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
         from fewslide.training.yolo import fit_yolo
 
         assert isinstance(model.network, YoloDetector)
-        history = fit_yolo(model.network, training_data, job.start is None, settings, device, name, folder)
+        fresh = not (job.start or job.earlier)
+        history = fit_yolo(model.network, training_data, fresh, settings, device, name, folder)
     else:
         step = (job.variant.step if job.variant else Supervised)(model, training_data, device)
         history = train(step, _schedule(training, len(sampler.epoch)), seed, folder, name)
@@ -156,6 +160,8 @@ def _starting_model(job: Job, encoder: Encoder) -> Model:
         model.network.load_state_dict(
             {k: v if v.shape == own[k].shape else own[k] for k, v in inherited.items()}
         )
+    elif job.earlier:
+        job.earlier.load_into(model.network, job.config)
     elif encoder.weights:
         encoder.load_into(model.network.encoder)
     return model

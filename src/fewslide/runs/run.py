@@ -21,6 +21,7 @@ from fewslide.models.encoders import Encoder, EncoderSpec
 from fewslide.models.provenance import Provenance
 from fewslide.models.swarm_file import SwarmFile
 from fewslide.planning.plan import Plan, make_plan
+from fewslide.runs.earlier import EarlierModel
 from fewslide.runs.fitting import Job, TrainedModel, fit
 from fewslide.runs.labelling import clean_tissue
 from fewslide.slides.artefacts import grandqc_path
@@ -62,6 +63,8 @@ class Run:
     swarms: Sequence[SwarmFile] = ()
     styles: Styles | None = None
     """If set, every model also trains on tiles that are translated to the other sites."""
+    earlier: EarlierModel | None = None
+    """If set, networks start from this model, and not from pretrained weights."""
 
     @classmethod
     def planned(cls, study: Study, cohort: Cohort, stages: Stages, swarms: Sequence[SwarmFile] = ()) -> Run:
@@ -97,6 +100,8 @@ class Run:
     @cached_property
     def encoder(self) -> Encoder:
         network = self.settings.network
+        if self.earlier:
+            return Encoder(self.earlier.config.encoder, None)
         if network.is_yolo:
             return Encoder(EncoderSpec(architecture=network.architecture, licence="AGPL-3.0"), None)
         return Encoder.find(network.encoder, network.pretrained, self.study.folder)
@@ -104,20 +109,22 @@ class Run:
     @cached_property
     def frozen_encoder(self) -> Encoder:
         """The encoder of the signatures and the ridge experts."""
+        if self.earlier and (inherited := self.earlier.frozen_encoder):
+            return inherited
         return Encoder.find(self.settings.encoder, self.settings.network.pretrained, self.study.folder)
 
     @cached_property
     def config(self) -> ModelConfig:
         settings, prediction = self.settings, self.plan.prediction
         assert prediction.window and prediction.overlap is not None
-        return ModelConfig(
+        config = ModelConfig(
             task=settings.task,
             classes=settings.classes,
             colours=self.task.colours(settings),
             mpp=settings.mpp,
             architecture=settings.network.architecture,
             encoder=self.encoder.spec,
-            max_stride=self.plan.max_stride,
+            max_stride=self.earlier.config.max_stride if self.earlier else self.plan.max_stride,
             window=prediction.window,
             overlap=prediction.overlap,
             scales=prediction.scales,
@@ -125,6 +132,13 @@ class Run:
             nms_iou=prediction.nms_iou,
             outlines=self.plan.outlines,
         )
+        return self._with_earlier_calibration(config)
+
+    def _with_earlier_calibration(self, config: ModelConfig) -> ModelConfig:
+        """With no case to calibrate on, the earlier model's threshold is a better guess than the default."""
+        if self.validation or not self.earlier:
+            return config
+        return self.task.continuing.with_calibration_of(self.earlier.config, config)
 
     def fit(
         self, name: str, samples: Sequence[Sample], changes: Mapping[str, Any] = {}, **options: Any
@@ -135,9 +149,12 @@ class Run:
             self.plan.training.model_copy(update=changes),
             samples,
             self.validation,
+            earlier=self.earlier,
             styles=self.styles,
         )
         job = replace(job, **options)
+        if self.earlier:
+            self.earlier.require_near(job.config.mpp)
 
         def compute(folder: Path) -> None:
             model = fit(job, self.settings, self.encoder, self.device, name, folder)
@@ -151,14 +168,18 @@ class Run:
 
     def with_provenance(self, trained: TrainedModel, rows: Collection[Row]) -> TrainedModel:
         """Return a copy of the model that records its training slides' fingerprints and appearance."""
+        earlier = self.earlier and self.earlier.record
 
         def compute(folder: Path) -> None:
             for name in (CONFIG, WEIGHTS):
                 shutil.copyfile(trained.stage.folder / name, folder / name)
             appearance = usual_ranges(rows, trained.config())
-            Provenance.of([row.slide for row in rows], bool(self.swarms), appearance).add_to(folder)
+            own = Provenance.of([row.slide for row in rows], bool(self.swarms), appearance)
+            (own.after(earlier.provenance, earlier.slide_keys) if earlier else own).add_to(folder)
 
         inputs = {"model": trained.key, "slides": digest(sorted(map(slide_key, rows))), "fewslide": VERSION}
+        if earlier:
+            inputs["earlier_slides"] = digest(sorted(earlier.slide_keys))
         return TrainedModel(
             self.stages.run("release", inputs, compute, version=3), trained.name, frozenset(rows)
         )
@@ -171,8 +192,8 @@ class Run:
                 item.state for item in score_slides(Predictor(model, self.device), validation, "Calibrating")
             ]
 
-        totals = np.array(self.plan.class_totals)
-        return Model(self.task.calibration.calibrated(model.config, validate, totals), model.network)
+        config, totals = self._with_earlier_calibration(model.config), np.array(self.plan.class_totals)
+        return Model(self.task.calibration.calibrated(config, validate, totals), model.network)
 
     def steps(self, share: float) -> dict[str, Any]:
         """Return the setting for `share` of the planned steps, or {} if the plan counts epochs."""
@@ -258,6 +279,7 @@ def _plan(settings: Settings, cohort: Cohort, stages: Stages, swarms: Sequence[S
     inputs |= {
         "samples": [[sample.key, sample.row.case] for sample in cohort.annotated],
         "unfit_to_score": sorted(cohort.unfit_to_score()),
+        "seen": sorted(cohort.seen),
         "swarms": [swarm.key for swarm in swarms],
     }
 

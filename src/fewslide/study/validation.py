@@ -8,17 +8,23 @@ DRAWS = 50
 
 
 def choose_validation(
-    counts: Mapping[str, np.ndarray], share: float, seed: int, unfit: Collection[str] = (), enough: float = 0
+    counts: Mapping[str, np.ndarray],
+    share: float,
+    seed: int,
+    unfit: Collection[str] = (),
+    enough: float = 0,
+    most: int | None = None,
 ) -> list[str]:
     """Draw cases to hold out, given the amount of each class in each annotated case.
 
     A case is passed over if it is `unfit`, or if training would be left with under half of some class.
     Of several draws, the first is kept that comes nearest to holding `enough` of each class.
+    It has at most `most` cases.
     """
     rng = np.random.default_rng(seed)
-    draws = [_draw(counts, share, rng, unfit) for _ in range(DRAWS if enough else 1)]
-    return max(
-        draws, key=lambda cases: np.sqrt(np.minimum(sum(counts[case] for case in cases), enough)).sum()
+    draws = [_draw(counts, share, rng, unfit)[:most] for _ in range(DRAWS if enough else 1)]
+    return sorted(
+        max(draws, key=lambda cases: np.sqrt(np.minimum(sum(counts[case] for case in cases), enough)).sum())
     )
 
 
@@ -34,4 +40,4 @@ def _draw(
         if len(chosen) < wanted and cases[index] not in unfit and (remaining >= total / 2).all():
             left = remaining
             chosen.append(cases[index])
-    return sorted(chosen)
+    return chosen

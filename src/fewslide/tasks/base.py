@@ -1,6 +1,6 @@
 """What a task provides. Each protocol here is met by the module of its name in the task's folder."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour, class_colours
+from fewslide.models.encoders import EncoderSpec
 from fewslide.models.networks import Network
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import Area, Raster
@@ -79,6 +80,9 @@ class Words:
     """The name for the harmonic mean of recall and precision."""
     scores_note: str
     confusion_unit: str
+    amount: str
+    """The unit of `ScoresPart.amounts`, as it follows a class in the name of a column."""
+    amounts: str
     crops: str
     labelled: str
     """What a model did to a crop, as in "labelled by the model"."""
@@ -156,6 +160,23 @@ class TrainingPart(Protocol):
     def loss(self, output: Any, tiles: Sequence[Tile], class_weights: Tensor) -> Tensor: ...
 
 
+class ContinuingPart(Protocol):
+    def required_settings(self, earlier: ModelConfig) -> dict[str, Any]:
+        """Return the settings, by dotted key, with which a study trains this model's kind of network."""
+
+    def encoders(self, earlier: ModelConfig) -> dict[str, EncoderSpec]:
+        """Return the encoders within the model, by the setting that would name each."""
+
+    def trained_weights(self, earlier: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the part of a saved model's weights that training fits, under the names that it has then."""
+
+    def output_channels(self, config: ModelConfig) -> dict[str, list[Hashable]]:
+        """Return what each channel means, for each layer whose channels depend on the classes."""
+
+    def with_calibration_of(self, earlier: ModelConfig, config: ModelConfig) -> ModelConfig:
+        """Return `config` with what `earlier` found on its validation cases."""
+
+
 class StitchingPart(Protocol):
     def tissue(self, slide: Slide, config: ModelConfig) -> Area:
         """Return the part of a slide on which the model predicts."""
@@ -196,6 +217,9 @@ class ScoresPart(Protocol):
 
     def scores(self, state: MetricState, config: ModelConfig) -> dict[str, np.ndarray]:
         """Return each score for each class, with NaN where it is undefined."""
+
+    def amounts(self, state: MetricState, config: ModelConfig) -> np.ndarray:
+        """Return (2, C): the annotated and the predicted amount of each class, within the annotated areas."""
 
     def resampled(self, cases: Sequence[MetricState], counts: np.ndarray) -> np.ndarray:
         """Return (D, C) main scores, with the cases pooled as often as (D, cases) `counts` says."""
@@ -282,6 +306,7 @@ class Task:
     labels: LabelsPart
     networks: NetworksPart
     training: TrainingPart
+    continuing: ContinuingPart
     stitching: StitchingPart
     calibration: CalibrationPart
     confidence: ConfidencePart

@@ -12,6 +12,7 @@ from fewslide.inference.predictor import Predictor
 from fewslide.loading.checks import checked
 from fewslide.models.bundle import model_folder, model_name
 from fewslide.models.device import Device
+from fewslide.models.provenance import Provenance
 from fewslide.outputs.scores import METRICS, REPORT, Result, score_and_report
 from fewslide.progress import say
 from fewslide.study.classes import require_same_classes
@@ -44,7 +45,8 @@ def evaluate(
     notes = [*refuse_leaks(source, rows), *domain.check_rows(rows), *loaded.notes]
     for note in notes:
         say(f"Note: {note}")
-    facts = {"model": model_name(source), "notes": notes}
+    provenance = Provenance.read(source)
+    facts = {"model": model_name(source), "trained_with": provenance and provenance.fewslide, "notes": notes}
     with OutputFolder(Path(out)) as folder:
         if "settings" in folder.memory:
             raise InputError(

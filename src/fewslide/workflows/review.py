@@ -51,6 +51,11 @@ def review(
         run = start_run(loaded, cohort, Stages(folder.path / "stages"))
         if of == "translations":
             items = translation_items(run, count)
+        elif folder.memory.get("continued_from"):
+            raise InputError(
+                f"The pseudo-labels of {out} cannot be reviewed, as it was trained with --from. "
+                "Choose another folder to review those of a new model."
+            )
         else:
             items = _pseudo_label_items(loaded, cohort, run.stages, methods or loaded.settings.method, count)
         if not items:

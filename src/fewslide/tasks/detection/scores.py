@@ -52,6 +52,11 @@ def scores(state: Matches, config: ModelConfig) -> dict[str, np.ndarray]:
     return state.scores_at(config.confidence)
 
 
+def amounts(state: Matches, config: ModelConfig) -> np.ndarray:
+    counts = scores(state, config)
+    return np.array([counts["true_count"], counts["predicted_count"]], float)
+
+
 def resampled(cases: Sequence[Matches], counts: np.ndarray) -> np.ndarray:
     return resampled_ap(cases, counts)
 

@@ -44,6 +44,10 @@ def scores(state: np.ndarray, config: ModelConfig) -> dict[str, np.ndarray]:
     return overlap_scores(state)
 
 
+def amounts(state: np.ndarray, config: ModelConfig) -> np.ndarray:
+    return np.array([state.sum(axis=1), state[:, :-1].sum(axis=0)]) * (config.mpp / 1000) ** 2
+
+
 def resampled(cases: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
     return overlap_scores(np.tensordot(counts, np.array(cases), 1))["dice"]
 

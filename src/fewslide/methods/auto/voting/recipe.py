@@ -104,6 +104,8 @@ class Heads:
         run, bank, seed = self.run, self.bank, self.run.settings.seed
         steps = run.settings.training.steps or STEPS * run.plan.speed
         rate = LEARNING_RATE / (2 if start else 1)
+        if run.earlier:
+            run.earlier.require_near(self.config.mpp)
 
         def compute(folder: Path) -> None:
             tiles, head = bank.annotated + (bank.validation if is_final else []), self._head(start)
@@ -112,7 +114,7 @@ class Heads:
                 labelled = [head_training.pseudo_labelled(head, own, config) for own in bank.unannotated]
                 bank.save_pool_labels(labelled, folder)
                 tiles += labelled
-            if not start:
+            if not (start or run.earlier):
                 head_training.standardise(head, tiles)
             step = head_training.HeadStep(head, tiles, len(run.settings.classes), run.device)
             save_history(train(step, Schedule(steps, steps, cosine(rate, steps)), seed, folder, name), folder)
@@ -126,6 +128,7 @@ class Heads:
             "encoder": run.frozen_encoder.identity,
             "samples": [[sample.key for sample in group] for group in (run.annotated, run.validation)],
             "pool": [[slide_key(row), places] for row, places in bank.pool.items()],
+            "earlier": run.earlier and run.earlier.name,
             "styles": run.styles and run.styles.key,
             "grandqc": run.study.grandqc and str(run.study.grandqc),
             "training": [bank.budget, steps, start and start.key, teaches, is_final],
@@ -152,6 +155,8 @@ class Heads:
         head = VotingHead(width, len(self.config.classes), RAYS * self.config.outlines)
         if trained:
             head.load_state_dict(load_file(trained.stage.folder / HEAD))
+        elif self.run.earlier:
+            self.run.earlier.load_into(head, self.config)
         return self.run.device.place(head)
 
     def _validated(self, head: VotingHead) -> tuple[ModelConfig, float | None]:
