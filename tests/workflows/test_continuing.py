@@ -166,3 +166,7 @@ def test_auto_continues_either_detector_with_its_encoders_and_threshold(detector
     assert second.config.architecture == detector
     assert (second.config.confidence, second.config.class_shifts) == (0.4, [-0.5, 0, 0.5])
     torch.testing.assert_close(second.network.features.state_dict(), model.network.features.state_dict())
+    if detector == "voting":
+        torch.testing.assert_close(second.network.head.mean, model.network.head.mean, rtol=0, atol=0)
+    with pytest.raises(InputError, match="trained with --from"):
+        fewslide.review(study, tmp_path / "second", of="pseudo-labels")
