@@ -44,6 +44,7 @@ def test_a_segmenter_of_0_2_0_equals_the_command(tmp_path, mpp, window):
     result = fewslide.load(model).predict(picture, mpp=mpp)
     assert is_part_of(result.table, commanded(model, picture, mpp, tmp_path))
     assert np.array_equal(result.classes, tifffile.imread(tmp_path / "out/a.mask.ome.tif"))
+    assert "flags" in result.table[0]
     tissue = result.classes != 255
     assert set(np.unique(result.classes)) == {0, 1, 255}
     assert np.allclose(result.probabilities.sum(axis=2), tissue, atol=1e-5)

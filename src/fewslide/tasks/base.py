@@ -244,16 +244,20 @@ class OutputsPart(Protocol):
         """Write the task's own files for a slide, each named `stem` and a suffix."""
 
 
+type Predict = Callable[[Stitcher], tuple[Labels, dict[str, Any]]]
+"""Runs a model into a stitcher, and returns the prediction and the summary's columns on its flags."""
+
+
 class ResultsPart(Protocol):
     def result(
         self,
-        predict: Callable[[Stitcher], Labels],
+        predict: Predict,
         slide: Slide,
         tissue: Raster,
         config: ModelConfig,
         notes: list[str],
     ) -> Any:
-        """Return what a model of `fewslide.load` gives. `predict` runs the model into a stitcher."""
+        """Return what a model of `fewslide.load` gives."""
 
 
 class PicturesPart(Protocol):

@@ -6,13 +6,16 @@ from typing import Any
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from fewslide.annotations.labels import Labels
 from fewslide.errors import explaining_lack_of_memory
+from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.models.bundle import model_folder, model_name
 from fewslide.models.device import Device
 from fewslide.slides.arrays import array_slide
+from fewslide.tasks.base import Stitcher
 
 
 class LoadedModel:
@@ -20,7 +23,7 @@ class LoadedModel:
 
     def __init__(self, folder: Path, device: Device) -> None:
         self._predictor, self._domain = Predictor(load_model(folder), device), Domain.of(folder)
-        config = self._predictor.config
+        self._flagger, config = Flagger.of(folder), self._predictor.config
         self.name, self.task, self.mpp = model_name(folder), config.task, config.mpp
         self.classes = list(config.classes)
 
@@ -48,13 +51,12 @@ class LoadedModel:
             notes, tissue = domain.check(slide), task.stitching.tissue(slide, config)
             if not tissue.pixels.any():
                 notes.append("No tissue was found, so nothing was measured.")
-            return task.results.result(
-                lambda stitcher: self._predictor.predict(slide, tissue, confidence, stitcher=stitcher),
-                slide,
-                tissue,
-                config,
-                notes,
-            )
+
+            def run(stitcher: Stitcher) -> tuple[Labels, dict[str, Any]]:
+                predicted = self._predictor.predict(slide, tissue, confidence, stitcher=stitcher)
+                return predicted, self._flagger.flags(slide, predicted).columns()
+
+            return task.results.result(run, slide, tissue, config, notes)
 
 
 def load(model: str | Path, *, device: str = "auto") -> LoadedModel:

@@ -1,16 +1,14 @@
 """A detector's prediction as rows and shapes, for Python users."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.slides.rasters import Raster
 from fewslide.slides.slide import Slide
-from fewslide.tasks.base import Stitcher
+from fewslide.tasks.base import Predict
 from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.detection.outputs import measurements_of, summary_rows
 from fewslide.tasks.detection.stitching import stitcher
@@ -24,14 +22,14 @@ class Detections:
     """A shapely polygon for each object: its outline if the model draws any, or else its box."""
     class_names: list[str]
     table: list[dict[str, Any]]
-    """The counts of each piece of tissue, as in summary.csv."""
+    """The counts of each piece of tissue and the flags, as in summary.csv."""
     notes: list[str]
 
 
 def result(
-    predict: Callable[[Stitcher], Labels], slide: Slide, tissue: Raster, config: ModelConfig, notes: list[str]
+    predict: Predict, slide: Slide, tissue: Raster, config: ModelConfig, notes: list[str]
 ) -> Detections:
-    predicted = predict(stitcher(config, slide, tissue))
+    predicted, flags = predict(stitcher(config, slide, tissue))
     boxes = first_choices(predicted.boxes)
     outlines = boxes.polygons
     measurements = measurements_of(boxes.scores, outlines, slide.mpp, config)
@@ -41,5 +39,5 @@ def result(
             boxes.classes, measurements, boxes.xyxy.tolist(), strict=True
         )
     ]
-    table = summary_rows(predicted, slide.at(config.mpp), config)
+    table = [row | flags for row in summary_rows(predicted, slide.at(config.mpp), config)]
     return Detections(objects, outlines, list(config.classes), table, notes)

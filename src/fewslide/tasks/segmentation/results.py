@@ -1,18 +1,16 @@
 """A segmenter's prediction as arrays, for Python users."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED, Raster
 from fewslide.slides.slide import Slide, View
-from fewslide.tasks.base import Stitcher
+from fewslide.tasks.base import Predict
 from fewslide.tasks.segmentation.outputs import summary_rows
 from fewslide.tasks.segmentation.stitching import CrossFader
 
@@ -26,7 +24,7 @@ class Segmentation:
     class_names: list[str]
     mpp: float
     table: list[dict[str, Any]]
-    """The areas, as in summary.csv."""
+    """The areas and flags, as in summary.csv."""
     notes: list[str]
 
 
@@ -44,12 +42,12 @@ class _ProbabilityKeeper(CrossFader):
 
 
 def result(
-    predict: Callable[[Stitcher], Labels], slide: Slide, tissue: Raster, config: ModelConfig, notes: list[str]
+    predict: Predict, slide: Slide, tissue: Raster, config: ModelConfig, notes: list[str]
 ) -> Segmentation:
     view = slide.at(config.mpp)
     keeper = _ProbabilityKeeper(view, config, tissue)
-    predicted = predict(keeper)
+    predicted, flags = predict(keeper)
     classes = np.array(predicted.area.read(view.scale, view.whole))
     keeper.probabilities[classes == UNLABELLED] = 0
-    table = summary_rows(predicted, view, config)
+    table = [row | flags for row in summary_rows(predicted, view, config)]
     return Segmentation(classes, keeper.probabilities, list(config.classes), view.mpp, table, notes)
