@@ -206,7 +206,7 @@ class OutputFolder:
             write_csv(path, rows)
         if len(rows) <= MAX_WORKBOOK_ROWS and misread_names(rows):
             with self.writing(_workbook_of(name)) as path:
-                write_workbook(path, rows)
+                write_workbook(path, {Path(name).stem[:31]: rows})
 
     def with_workbook(self, name: str) -> list[str]:
         """Return a file's name, and its workbook's if we wrote one. A user's own workbook is no obstacle."""

@@ -39,24 +39,24 @@ def misread_names(rows: Table) -> list[str]:
     return [text for text in texts if text.startswith(FORMULA_STARTS) or _CONVERTED.fullmatch(text)]
 
 
-def write_workbook(path: Path, rows: Table) -> None:
-    """Write the rows with all text as text, which is never a number or a formula."""
+def write_workbook(path: Path, tables: Mapping[str, Table]) -> None:
+    """Write a sheet for each table, with all text as text, which is never a number or a formula."""
     import openpyxl  # It is slow to import, and most tables need no workbook.
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    workbook = openpyxl.Workbook(write_only=True)
-    sheet = workbook.create_sheet()
-    sheet.freeze_panes = "A2"
-
-    def cell(value: Any) -> Any:
+    def cell(sheet: Any, value: Any) -> Any:
+        if value == "" or (isinstance(value, float) and not math.isfinite(value)):
+            return None
         if not isinstance(value, str):
-            return None if isinstance(value, float) and not math.isfinite(value) else value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", value))
         text.data_type, text.number_format = "s", "@"
         return text
 
-    columns = columns_of(rows)
-    sheet.append(list(map(cell, columns)))
-    for row in rows:
-        sheet.append([cell(row.get(column)) for column in columns])
+    workbook = openpyxl.Workbook(write_only=True)
+    for title, rows in tables.items():
+        sheet, columns = workbook.create_sheet(title), columns_of(rows)
+        sheet.freeze_panes = "B2"
+        for values in (columns, *(map(row.get, columns) for row in rows)):
+            sheet.append([cell(sheet, value) for value in values])
     workbook.save(path)

@@ -1,15 +1,13 @@
-"""The files beside the two main tables: the objects, the workbook, and the hot spots for QuPath."""
+"""The files beside the two main tables: the objects, and the hot spots for QuPath."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import shapely
-from openpyxl import Workbook
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
 from fewslide.annotations.geojson_writer import predicted_feature
 from fewslide.files import safe_cell
@@ -64,25 +62,6 @@ def read_object_table(path: Path) -> list[dict[str, Any]]:
 
     with path.open(encoding="utf-8-sig", newline="") as file:
         return [{column: value(column, text) for column, text in row.items()} for row in csv.DictReader(file)]
-
-
-def write_workbook(path: Path, tables: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Write a sheet for each table. Text stays text, so that a case 007 or 1-2 is not changed."""
-    book = Workbook(write_only=True)
-    for title, rows in tables.items():
-        sheet = book.create_sheet(title)
-        sheet.freeze_panes = "B2"
-        for values in (rows[0].keys(), *(row.values() for row in rows)):
-            sheet.append([_text(sheet, value) if isinstance(value, str) else value for value in values])
-    book.save(path)
-
-
-def _text(sheet: Any, text: str) -> Any:
-    if not text:
-        return None
-    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", text))
-    cell.data_type, cell.number_format = "s", "@"
-    return cell
 
 
 def hot_spot_features(measured: Measured, question: Question) -> Iterator[str]:

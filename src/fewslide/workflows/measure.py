@@ -14,7 +14,7 @@ from fewslide.files import OutputFolder, write_csv
 from fewslide.loading.slide_list import SlideList, load_slide_list
 from fewslide.measuring.cohort import CaseResult, SlideResult, measure_cases
 from fewslide.measuring.columns import columns_of
-from fewslide.measuring.exports import ObjectTable, hot_spot_features, read_object_table, write_workbook
+from fewslide.measuring.exports import ObjectTable, hot_spot_features, read_object_table
 from fewslide.measuring.layers import Source
 from fewslide.measuring.names import find_name, named_classes
 from fewslide.measuring.page import measure_page
@@ -23,6 +23,7 @@ from fewslide.measuring.sections import SectionChoice
 from fewslide.measuring.slide import Question
 from fewslide.measuring.zone import Regions, Within
 from fewslide.report.html import counted
+from fewslide.spreadsheets import write_workbook
 from fewslide.study.naming import folded
 from fewslide.study.table import Row
 
