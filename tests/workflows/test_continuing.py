@@ -160,9 +160,9 @@ def test_auto_continues_either_detector_with_its_encoders_and_threshold(detector
 
     unnamed = {key: value for key, value in QUICK.items() if not key.endswith(("encoder", "pretrained"))}
     settings = unnamed | {"classes": ["Stroma", "New", "Tumor"]}
-    second = load_model(
-        fewslide.train(study, tmp_path / "second", settings=settings, from_model=first.model).model
-    )
+    result = fewslide.train(study, tmp_path / "second", settings=settings, from_model=first.model)
+    second = load_model(result.model)
+    assert "so the threshold is that of" in " ".join(result.metrics["notes"])
     assert second.config.architecture == detector
     assert (second.config.confidence, second.config.class_shifts) == (0.4, [-0.5, 0, 0.5])
     torch.testing.assert_close(second.network.features.state_dict(), model.network.features.state_dict())

@@ -97,7 +97,7 @@ class _Writer:
             used = f"{counted(slides, 'unannotated slide')} of {counted(facts['unannotated_cases'], 'case')}"
             if facts["pseudo_labels"]:
                 sentences.append(f"It also learnt from {used}, through pseudo-labels.")
-            elif "auto" in metrics:
+            elif metrics.get("auto", {}).get("student") is not None:
                 sentences.append(f"Pseudo-labels on {used} lowered the validation score, and were dropped.")
             else:
                 sentences.append(f"Training also used {used}.")

@@ -97,15 +97,15 @@ class EarlierModel:
         for name, own in network.state_dict().items():
             old, layer = stored[name], name.rpartition(".")[0]
             # YOLO's class branch grows wider with very many classes.
-            shared = [slice(min(sides)) for sides in zip(own.shape, old.shape, strict=True)]
+            shared = tuple(slice(min(sides)) for sides in zip(own.shape, old.shape, strict=True))
             if layer not in now:
-                own[*shared] = old[*shared]
+                own[shared] = old[shared]
                 continue
             for row, meaning in enumerate(now[layer]):
                 if meaning in before[layer]:
-                    own[row, *shared[1:]] = old[before[layer].index(meaning), *shared[1:]]
+                    own[row][shared[1:]] = old[before[layer].index(meaning)][shared[1:]]
 
-    def notes(self, config: ModelConfig) -> list[str]:
+    def notes(self, config: ModelConfig, is_validated: bool) -> list[str]:
         """Say what the new model, of `config`, took from this one."""
         before, now = ({normalise_name(name): name for name in own.classes} for own in (self.config, config))
         notes = [f"Training continued from {self.name}, with its network."]
@@ -115,6 +115,11 @@ class EarlierModel:
             notes.append(f"Classes of {self.name} that the study lacks were dropped: {', '.join(dropped)}.")
         if self.config.second_opinion and not config.second_opinion:
             notes.append(f"Unlike {self.name}, this model has no object classifier.")
+        if not is_validated and TASKS[config.task].calibration.thresholds(config, None):
+            notes.append(
+                f"No case was held out, so the threshold is that of {self.name}, and the counts may be off. "
+                "To calibrate anew, annotate at least two cases that it has not seen."
+            )
         return notes
 
 

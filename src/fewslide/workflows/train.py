@@ -106,10 +106,14 @@ def _train(
     _publish_plan(folder, run)
     outcome = apply_method(run)
     trained, name = outcome.model, model_name(outcome.model.stage.folder)
-    inherited = earlier.notes(trained.config()) if earlier else []
+    inherited = earlier.notes(trained.config(), bool(run.validation)) if earlier else []
     notes = [*notes, *keep_earlier_model(folder, name), *inherited, *study.notes, *outcome.notes]
     publish_model(
-        folder, trained.stage.folder, name, sorted(trained.rows, key=slide_key), earlier and earlier.record
+        folder,
+        trained.stage.folder,
+        name,
+        sorted(trained.rows, key=slide_key),
+        earlier.record if earlier else None,
     )
     folder.remember("continued_from", value=earlier and earlier.name)
     facts = {"model": name, **outcome.findings} | study.settings.model_dump(include={"preset", "seed"})
