@@ -40,7 +40,7 @@ def test_the_swarm_learns_and_reports(swarm_run):
     )
     assert all(case.startswith("annotated") for case in metrics["validation"]["by_case"])
     assert len(metrics["swarm"]["experts"]) == 6 and len(metrics["swarm"]["cases"]) == 3
-    assert page.count("data:image/svg") == 2 and page.count("data:image/jpeg") == 9 and "://" not in page
+    assert page.count("data:image/svg") == 3 and page.count("data:image/jpeg") == 9 and "://" not in page
 
 
 def test_evaluate_repeats_the_test_scores(swarm_run, tumour_study, tmp_path):
