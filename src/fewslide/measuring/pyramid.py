@@ -29,6 +29,8 @@ class PyramidMask:
         self._path, self._reader, self._slide_size = path, open_mask_file(path), slide.size
         if not (stated := re.search(r'PhysicalSizeX="([^"]+)"', self._reader.description)):
             raise InputError(f"{path} is not as `fewslide predict` wrote it. Predict the slide again.")
+        self._last: tuple[float, Window, np.ndarray] | None = None
+        """A window is read once as tissue, and again for the class to measure within."""
         width = self._reader.levels[0].size[0]
         self.scale = float(stated[1]) / slide.mpp
         if abs(slide.size[0] / self.scale - width) > 1:  # The table's mpp has been rounded since.
@@ -44,7 +46,11 @@ class PyramidMask:
         return Area(self._survey[2] != UNLABELLED, self._survey[0])
 
     def read(self, scale: float, window: Window) -> np.ndarray:
-        return self._survey[2] if (scale, window) == self._survey[:2] else self._read(scale, window)
+        if (scale, window) == self._survey[:2]:
+            return self._survey[2]
+        if not self._last or self._last[:2] != (scale, window):
+            self._last = scale, window, self._read(scale, window)
+        return self._last[2]
 
     def touches(self, bounds: Bounds) -> bool:
         return self._labelled.touches(bounds)

@@ -18,7 +18,7 @@ from fewslide.slides.rasters import UNLABELLED, Raster, value_counts
 from fewslide.study.class_roles import tumour_and_stroma
 from fewslide.study.table import Row
 
-MAX_SAMPLES = 4e6
+MAX_SAMPLES = 2.5e6
 """Areas are counted on the finest grid that has no more points than this on the tissue."""
 
 
