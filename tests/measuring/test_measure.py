@@ -283,6 +283,18 @@ def test_names_stay_text_and_each_point_leads_to_its_case(lab, visit):
     assert "out of focus" in page.inner_text("tr:target") and page.locator("tr:target img").count() == 2
 
 
+def test_a_stored_models_predictions_have_the_numbers_of_their_summary(tmp_path):
+    stored = Path(__file__).parents[1] / "stored/0.2.0"
+    summary = fewslide.predict(stored / "run", stored / "study.toml", tmp_path / "p")
+    result = fewslide.measure(stored, tmp_path / "p", tmp_path / "out", sections="all")
+    shared = [name for name in summary[0] if name.endswith((" count", " mm2")) and name in result.cases[0]]
+    assert len(shared) > 1
+    for name in shared:
+        assert sum(column(result.cases, name)) == approx(sum(column(summary, name)), abs=1e-5)
+    assert column(result.slides, "flags") == column(summary, "flags")
+    assert 'href="../p/0.overlay.jpg"' in result.report.read_text()
+
+
 def test_measuring_predictions_loads_no_pytorch(lab):
     script = "import sys, fewslide.cli; fewslide.measure('.', ['tissue', 'cells'], 'out', within='Tumor bed')"
     paths = {"PYTHONPATH": str(Path(fewslide.__file__).parents[1])}

@@ -33,7 +33,9 @@ def columns_of(question: Question) -> list[Column]:
     counters = sum(source.has_objects for source in question.sources)
     for source, classes in zip(question.sources, question.classes, strict=True):
         if source.has_objects:
-            columns += _count_columns(classes, f"{source.name} " * (counters > 1))
+            columns += _count_columns(
+                classes, f"{source.name} " * (counters > 1), 3 if counters == len(question.sources) else 1
+            )
             continue
         columns += _area_columns(classes, 4 if counters else 2)
         if pair := tumour_and_stroma(source.classes):
@@ -64,13 +66,13 @@ def _area_columns(classes: list[Named], rank: int) -> list[Column]:
     ]
 
 
-def _count_columns(classes: list[Named], prefix: str) -> list[Column]:
+def _count_columns(classes: list[Named], prefix: str, density_rank: int) -> list[Column]:
     columns = [Column(f"{prefix}objects", partial(_amount, classes), 0)]
     for each in classes:
         columns += [
             Column(f"{each.name} count", partial(_amount, [each]), 0),
             Column(f"{each.name} share", partial(_share, each, classes), 4, 2, True),
-            Column(f"{each.name} per mm2", partial(_density, each), 4, 3),
+            Column(f"{each.name} per mm2", partial(_density, each), 4, density_rank),
             Column(f"{each.name} median diameter um", partial(_diameter, each), 1, 5),
         ]
     return columns

@@ -13,7 +13,7 @@ from fewslide.models.colours import Colour, class_colours
 from fewslide.slides.grid import Bounds
 from fewslide.study.class_roles import tumour_classes
 
-WIDTH, HEIGHT = 240, 140
+WIDTH, HEIGHT = 210, 130
 LEFT_OUT, PLAIN = (226, 226, 226), (240, 214, 228)
 """The colours of tissue that was not measured, and of measured tissue that has no class."""
 _GLASS, _LEFT_OUT, _PLAIN, _FRAME = range(252, 256)
@@ -63,7 +63,7 @@ def draw_map(
         pixels[centres[:, 1], centres[:, 0]] = values
         if len(found) <= _MANY:
             for centre, value in zip(centres.tolist(), values.tolist(), strict=True):
-                cv2.circle(pixels, centre, 2, value, cv2.FILLED)
+                cv2.circle(pixels, centre, 3, value, cv2.FILLED)
     for bounds in hot_spots:
         cv2.rectangle(pixels, *placed(np.reshape(bounds, (2, 2))).tolist(), _FRAME)
 
