@@ -165,7 +165,7 @@ def _areas(
         inside = first != UNLABELLED
         if len(bounds) > 1:
             inside &= _inside(bounds[1:], scale, window)
-        total += np.count_nonzero(inside)
+        total += int(np.count_nonzero(inside))
         if fields:
             fields.add_pixels(MEASURED, inside, scale, window, pixel_mm2)
         for at in counts:

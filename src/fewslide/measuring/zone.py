@@ -172,6 +172,6 @@ def holds(area: Raster, scale: float, xy: np.ndarray, side: int = 512) -> np.nda
     for group in filter(len, np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1)):
         corner = pixels[group].min(axis=0)
         x, y = (pixels[group] - corner).T
-        window = Window(*corner.tolist(), int(x.max()) + 1, int(y.max()) + 1)
+        window = Window(int(corner[0]), int(corner[1]), int(x.max()) + 1, int(y.max()) + 1)
         inside[group] = area.read(scale, window)[y, x] != UNLABELLED
     return inside
