@@ -8,13 +8,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import config, pyramid, read_rows
+from helpers import config, feature, geojson, pyramid, read_rows, write_study
 from PIL import Image
+from shapely import box
 
 import fewslide
 from fewslide.annotations.labels import Boxes, Labels
 from fewslide.flags.appearance import Appearance
 from fewslide.flags.reasons import Flagger
+from fewslide.models.provenance import Provenance
 from fewslide.slides.grid import cover
 from fewslide.slides.rasters import Filled
 from fewslide.slides.slide import Slide
@@ -110,3 +112,26 @@ def test_a_detector_is_uncertain_of_objects_just_above_its_threshold(scores, sha
     assert Flagger(settings, {}, 1).flags(slide, predicted) == (["mostly uncertain"] * bool(share), share)
     percent = TASKS["detect"].confidence.confidence_map(predicted, slide.at(1), settings)
     assert percent[3, :7].tolist() == [32, 32, 32, 32, 255, 255, 32]
+
+
+def test_the_report_lists_its_flagged_test_slides(swarm_run, picture, tmp_path):
+    geojson(tmp_path / "labels.geojson", [feature(box(250, 200, 450, 350), "Tumor")])
+    for name in ("", "faded"):
+        Image.fromarray(SPOILINGS[name](picture)).save(tmp_path / f"a{name}.png")
+    rows = "".join(f"\n{name}.png,labels.geojson,<b>,1,test" for name in ("a", "afaded"))
+    study = write_study(tmp_path, "slide,annotations,case,mpp,split" + rows)
+    study.write_text(study.read_text().replace('"Stroma"', '"Stroma", "Necrosis", "Fat"'))
+    result = fewslide.evaluate(swarm_run.model, study, tmp_path / "out")
+    (flagged,) = (slide for slide in result.metrics["flagged"] if "faded" in slide["flags"])
+    assert flagged["slide"] == "afaded.png" and 0 <= flagged["mean"] <= 1
+    page = result.report.read_text()
+    assert "<td>afaded.png</td><td>&lt;b&gt;</td><td>faded" in page and "of 2 test slides" in page
+
+
+def test_a_continued_model_knows_the_appearance_of_both_sets_of_slides():
+    earlier, later = (
+        Provenance.model_construct(fingerprints=[], appearance={"depth": (0, 2)}),
+        Provenance.model_construct(slide_keys=[], fingerprints=[], appearance={"depth": (1, 3)}),
+    )
+    assert later.after(earlier, []).appearance == {"depth": (0, 3)}
+    assert later.after(None, []).appearance == {"depth": (1, 3)}

@@ -65,7 +65,12 @@ class Provenance(BaseModel):
 
     def after(self, earlier: Provenance | None, slide_keys: Collection[str]) -> Provenance:
         """Add the slides of the model that this one was continued from, whose known keys are `slide_keys`."""
+        ranges = dict(earlier.appearance) if earlier else {}
+        for name, (low, high) in self.appearance.items():
+            before = ranges.get(name, (low, high))
+            ranges[name] = min(low, before[0]), max(high, before[1])
         update = {
+            "appearance": ranges,
             "slide_keys": sorted({*self.slide_keys, *slide_keys}),
             "fingerprints": sorted({*self.fingerprints, *(earlier.fingerprints if earlier else ())}),
             "has_swarms": self.has_swarms or bool(earlier and earlier.has_swarms),

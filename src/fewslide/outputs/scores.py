@@ -7,6 +7,8 @@ from typing import Any
 
 from fewslide.cohort.cohort import Cohort
 from fewslide.files import OutputFolder, write_json
+from fewslide.flags.reasons import Flagger
+from fewslide.flags.scored import flagged_slides
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import ScoredSlide, score_slides, summarise
 from fewslide.report.methods_paragraph import methods_paragraph, software
@@ -34,6 +36,7 @@ class Result:
 def score_and_report(
     folder: OutputFolder,
     predictor: Predictor,
+    flagger: Flagger,
     cohort: Cohort,
     validation: Sequence[ScoredSlide],
     facts: Mapping[str, Any],
@@ -54,6 +57,7 @@ def score_and_report(
         "classes": config.classes,
     }
     metrics |= {split: summarise(slides, config, sources) for split, slides in scored_slides.items()}
+    metrics["flagged"] = flagged_slides(flagger, scored_slides["test"])
     metrics |= {"unverified_sites": cohort.unverified_sites, "damaged": cohort.damaged, **facts}
     metrics["notes"] = list(dict.fromkeys([*cohort.left_out, *facts["notes"]]))
     metrics["methods"] = methods_paragraph(metrics, config)

@@ -6,6 +6,7 @@ from fewslide.cohort.cohort import despite_damage
 from fewslide.cohort.leaks import refuse_leaks
 from fewslide.errors import InputError, listed
 from fewslide.files import OutputFolder
+from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
@@ -54,7 +55,7 @@ def evaluate(
             )
         folder.require_free([METRICS, REPORT])
         metrics, cohort = despite_damage(
-            cohort, lambda left: score_and_report(folder, predictor, left, (), facts, {})
+            cohort, lambda left: score_and_report(folder, predictor, Flagger.of(source), left, (), facts, {})
         )
     result = Result(source, folder.path / REPORT, metrics)
     cohort.raise_damage(str(result))

@@ -10,6 +10,7 @@ from typing import Any
 from fewslide.cohort.cohort import Cohort, amounts, despite_damage, slide_key
 from fewslide.errors import InputError, located
 from fewslide.files import OutputFolder, write_json
+from fewslide.flags.reasons import Flagger
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import score_slides
 from fewslide.loading.checks import checked
@@ -124,9 +125,8 @@ def _train(
     histories = {model.name: model.history() for model in outcome.trainings}
     unbiased = Predictor((outcome.validated or trained).load(), run.device)
     validation = score_slides(unbiased, run.validation, "Scoring validation slides")
-    return score_and_report(
-        folder, Predictor(trained.load(), run.device), cohort, validation, facts, histories
-    )
+    predictor, flagger = Predictor(trained.load(), run.device), Flagger.of(trained.stage.folder)
+    return score_and_report(folder, predictor, flagger, cohort, validation, facts, histories)
 
 
 def _counts(run: Run) -> dict[str, int]:
