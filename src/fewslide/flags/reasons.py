@@ -109,6 +109,6 @@ class Flagger:
 
 
 def _is_little(tissue: Area, slide: Slide) -> bool:
-    pixels = np.count_nonzero(tissue.pixels)
+    pixels = int(np.count_nonzero(tissue.pixels))
     mm2 = pixels * (tissue.scale * slide.mpp / 1000) ** 2
     return mm2 < LITTLE_MM2 and pixels < LITTLE_SHARE * tissue.pixels.size
