@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, read_shapes
+from helpers import BRIEF, read_rows, read_shapes
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -48,7 +48,8 @@ def test_the_tutorial_and_the_python_page_run_as_written(task, cohort, request, 
         result = CliRunner().invoke(app, words)
         assert result.exit_code == 0, (words, result.output)
     assert f'task = "{task}"' in Path("lab/study.toml").read_text()
-    assert len(list(Path("predictions").glob("*.geojson"))) == len(list(source.glob("slides/test*")))
+    assert len(list(Path("predictions").glob("*.geojson"))) == len(list(source.glob("slides/*")))
+    assert len(read_rows(Path("patients/cases.csv"))) == len(list(source.glob("slides/*")))
     assert all(map(read_shapes, Path("next").glob("*.geojson"))) and Path("next/suggest.html").exists()
     for block in blocks(ROOT / "docs/python.md", "python"):
         exec(block, {})

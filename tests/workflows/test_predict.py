@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import tifffile
-from helpers import TINY, pyramid, read_shapes
+from helpers import TINY, pyramid, read_rows, read_shapes
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -139,7 +139,8 @@ def test_the_demo_says_that_it_is_synthetic_and_predicts(tmp_path, monkeypatch):
     result = CliRunner().invoke(app, ["demo", "--task", "detect", "--out", str(tmp_path)])
     assert result.exit_code == 0 and "synthetic" in result.stderr
     assert "synthetic" in (tmp_path / "detect/run/report.html").read_text()
-    assert summary(tmp_path / "detect/predictions")[0]["slide"] == "test-1.tif"
+    cases = read_rows(tmp_path / "detect/patients/cases.csv")
+    assert len(cases) == 4 and "Normal count" in cases[0] and "cases.csv" in result.stdout
 
 
 def test_help_does_not_load_pytorch():

@@ -68,7 +68,7 @@ def test_a_folder_never_mixes_models_or_thresholds(tmp_path, detector_run):
     assert [(row["model"], row["fewslide"]) for row in summary(out)] == [(model_name(other), VERSION)] * 2
 
     fewslide.predict(detector_run.model, [a, b], out, slide_mpp=3, confidence=0.5)
-    assert {row["threshold"] for row in summary(out)} == {"0.5"} and not list(out.glob("*.tif"))
+    assert {row["threshold"] for row in summary(out)} == {"0.5"} and not list(out.glob("*.mask.ome.tif"))
     with pytest.raises(InputError, match="threshold"):
         fewslide.predict(detector_run.model, a, out, slide_mpp=3, confidence=0.6)
 

@@ -1,6 +1,7 @@
 """`fewslide demo`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from fewslide.errors import InputError
@@ -8,6 +9,7 @@ from fewslide.files import OutputFolder
 from fewslide.outputs.scores import Result
 from fewslide.progress import say
 from fewslide.synthetic import kidney, tumour
+from fewslide.workflows.measure import Measurements, measure
 from fewslide.workflows.predict import predict
 from fewslide.workflows.train import train
 
@@ -18,15 +20,25 @@ _COHORTS: dict[str, Callable[[OutputFolder], None]] = {
 }
 
 
-def demo(task: str = "segment", out: str | Path | None = None) -> Result:
-    """Generate a small cohort in `out`, train on it, and predict on its test slides."""
+@dataclass(frozen=True)
+class Demo(Result):
+    patients: Measurements
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.patients}"
+
+
+def demo(task: str = "segment", out: str | Path | None = None) -> Demo:
+    """Generate a small cohort in `out`, train on it, and measure each of its patients."""
     if task not in _COHORTS:
         raise InputError(f"There is no task {task!r}. Choose segment or detect.")
     out = Path(out or "fewslide-demo") / task
     say(SYNTHETIC)
     with OutputFolder(out / "cohort") as folder:
         _COHORTS[task](folder)
-    result = train(folder.path / "study.toml", out / "run", notes=[SYNTHETIC])
-    predict(result.model, sorted(folder.path.glob("slides/test-*.tif")), out / "predictions")
+    study = folder.path / "study.toml"
+    result = train(study, out / "run", notes=[SYNTHETIC])
+    predict(result.model, study, out / "predictions")
     say(f"Predictions for QuPath: {out / 'predictions'}")
-    return result
+    patients = measure(study, [out / "predictions"], out / "patients")
+    return Demo(result.model, result.report, result.metrics, patients)
