@@ -73,6 +73,48 @@ def scrap(picture):
     return glass
 
 
+def moved(length, degrees, picture):
+    line = np.zeros((length + 2, length + 2), np.float32)
+    middle = length // 2 + 1
+    line[middle, 1:-1] = 1
+    turn = cv2.getRotationMatrix2D((middle, middle), degrees, 1)
+    return filtered(cv2.warpAffine(line, turn, line.shape), picture)
+
+
+def tilted(picture):
+    """Defocus the picture more and more from top to bottom, up to a radius of 5 px."""
+    bands = np.array_split(np.arange(len(picture)), 6)
+    return np.vstack([filtered(disk(radius), picture)[rows] for radius, rows in enumerate(bands)])
+
+
+def smeared(picture):
+    return as_bytes(0.15 * picture + 0.85 * gaussian(4, picture))
+
+
+def bleached(picture):
+    """Take a third of a pale stain, and more of a dark one."""
+    return as_bytes(256 * np.exp(-0.65 * np.tanh(density(picture))) - 1)
+
+
+def aged(picture):
+    return as_bytes(restained(0.45 * HAEMATOXYLIN, 0.35 * EOSIN, picture) * np.float32([1, 0.98, 0.92]))
+
+
+def banded(picture):
+    """Let the light fall by 30% across each strip of 100 px."""
+    return as_bytes(picture * (1 - 0.003 * (np.arange(picture.shape[1], dtype=np.float32) % 100))[:, None])
+
+
+def fringed(picture):
+    return np.dstack([np.roll(picture[..., channel], 3 * (channel - 1), axis=0) for channel in range(3)])
+
+
+def with_lost_blocks(picture):
+    rows, columns = (np.arange(extent) // 32 for extent in picture.shape[:2])
+    is_lost = np.random.default_rng(0).random((rows[-1] + 1, columns[-1] + 1)) < 0.15
+    return np.where(is_lost[rows][:, columns, None], np.uint8(128), picture)
+
+
 TUNING = {
     "Gaussian blur, 1.5 px": partial(gaussian, 1.5),
     "Gaussian blur, 2.5 px": partial(gaussian, 2.5),
@@ -84,8 +126,6 @@ TUNING = {
     "hue turned by 270°": partial(turned_hue, 270),
     "noise of 25 levels": partial(noisy, 25),
     "JPEG quality 5": partial(compressed, 5),
-}
-HELD_OUT = {
     "defocus, radius 3 px": partial(filtered, disk(3)),
     "defocus, radius 6 px": partial(filtered, disk(6)),
     "half defocused, radius 5 px": half_defocused,
@@ -100,4 +140,20 @@ HELD_OUT = {
     "magnified 3 times": partial(enlarged, 3),
     "dark scan lines": striped,
     "4% of the picture left": scrap,
+}
+HELD_OUT = {
+    "motion, 9 px at 20°": partial(moved, 9, 20),
+    "astigmatism, 3 by 1 px": lambda picture: cv2.GaussianBlur(picture, (0, 0), sigmaX=1, sigmaY=3),
+    "tilted, radius 0 to 5 px": tilted,
+    "smeared lens": smeared,
+    "bleached": bleached,
+    "aged and yellowed": aged,
+    "like toluidine blue": partial(restained, (0.85, 0.7, 0.15), (0.55, 0.3, 0.08)),
+    "like Alcian blue and fast red": partial(restained, (0.2, 0.8, 0.45), (0.7, 0.2, 0.08)),
+    "like van Gieson": partial(restained, (0.55, 0.62, 0.62), (0.08, 0.45, 0.75)),
+    "like Jones silver": partial(restained, (0.8, 0.85, 0.9), (0.08, 0.55, 0.25)),
+    "exposure 150%": lambda picture: as_bytes(1.5 * picture),
+    "unevenly lit strips": banded,
+    "colours 3 px apart": fringed,
+    "15% of the blocks lost": with_lost_blocks,
 }
