@@ -18,9 +18,6 @@ from fewslide.inference.scoring import main_scores, score_slides
 from fewslide.loading.checks import checked
 from fewslide.models.device import Device
 
-MOVING = "magnified 3 times", "4% of the picture left"
-"""After these, the annotations no longer fit the picture."""
-
 
 def dice(scored, task):
     return f"{np.nanmean(main_scores(scored, task)):.3f} ({len(scored)})" if scored else "none"
@@ -63,14 +60,13 @@ def main():
     compare("the originals", originals, flagger, predictor.task)
     with tempfile.TemporaryDirectory() as name:
         for kind, spoil in HELD_OUT.items():
-            if kind not in MOVING:
-                samples = [
-                    replace(s, row=replace(s.row, slide=spoilt(s.row.slide, spoil, Path(name))))
-                    for s in (item.sample for item in originals)
-                ]
-                scored = score_slides(predictor, samples, kind)
-                compare(kind, scored, flagger, predictor.task)
-                copies += scored
+            samples = [
+                replace(s, row=replace(s.row, slide=spoilt(s.row.slide, spoil, Path(name))))
+                for s in (item.sample for item in originals)
+            ]
+            scored = score_slides(predictor, samples, kind)
+            compare(kind, scored, flagger, predictor.task)
+            copies += scored
         rank(copies, compare("all spoilt copies", copies, flagger, predictor.task), predictor.task)
 
 

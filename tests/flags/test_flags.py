@@ -14,12 +14,13 @@ from shapely import box
 
 import fewslide
 from fewslide.annotations.labels import Boxes, Labels
-from fewslide.flags.appearance import Appearance
+from fewslide.flags.appearance import Appearance, appearance_of
 from fewslide.flags.reasons import Flagger
 from fewslide.models.provenance import Provenance
 from fewslide.slides.grid import cover
 from fewslide.slides.rasters import Filled
 from fewslide.slides.slide import Slide
+from fewslide.slides.tissue import find_tissue
 from fewslide.study.sorting import slides_and_masks
 from fewslide.tasks import TASKS
 
@@ -30,6 +31,10 @@ def scrap(picture):
     glass = np.full_like(picture, 243)
     glass[200:330, 280:410] = picture[200:330, 280:410]
     return glass
+
+
+def scan_lines(picture):
+    return picture // np.where(np.arange(len(picture)) % 16 < 3, 2, 1).astype(np.uint8)[:, None, None]
 
 
 SPOILINGS = {
@@ -56,6 +61,40 @@ def test_each_spoiling_gets_its_reason_in_the_summary(swarm_run, picture, tmp_pa
     for reason, row in zip(SPOILINGS, rows, strict=True):
         assert reason in row["flags"].split("; "), row
     assert len(slides_and_masks(tmp_path, [])[0]) == len(SPOILINGS), "a confidence map is not a slide"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda picture: cv2.filter2D(picture, -1, np.eye(7) / 7), "out of focus"),
+        (scan_lines, "unlike all that the model learnt from"),
+    ],
+)
+def test_motion_and_scan_lines_are_told_apart(swarm_run, picture, spoil, reason, tmp_path):
+    flagger = Flagger.of(swarm_run.model)
+    slide = pyramid(tmp_path / "a.tif", spoil(picture))
+    assert flagger.reasons_in_pixels(slide) - {"another stain"} == {reason}
+
+
+def test_the_same_mean_hue_with_other_nuclei_is_another_stain(tmp_path):
+    amounts = np.random.default_rng(0).random((224, 224, 1)) ** 2
+    pink, purple = np.array([0.2, 1, 0.5]), np.array([0.8, 1, 0.4])
+
+    def stained(name, dark, pale):
+        density = (0.3 + amounts) * (amounts * dark + (1 - amounts) * pale)
+        return pyramid(tmp_path / name, (255 * np.exp(-density)).astype(np.uint8))
+
+    usual, other = stained("a.tif", purple, pink), stained("b.tif", pink, purple)
+    appearance = appearance_of(usual.at(1), find_tissue(usual, False))
+    ranges = {name: (value, value) for name, value in appearance._asdict().items()}
+    assert Flagger(config(tissue=False), ranges, 1).reasons_in_pixels(other) == {"another stain"}
+    means_only = {name: ranges[name] for name in ("magenta", "blueness", "other_hues")}
+    assert not Flagger(config(tissue=False), means_only, 1).reasons_in_pixels(other)
+
+
+def test_a_grey_picture_has_finite_measures(picture, tmp_path):
+    slide = pyramid(tmp_path / "a.tif", picture[..., [1, 1, 1]])
+    assert np.isfinite(appearance_of(slide.at(1), find_tissue(slide, False))).all()
 
 
 def test_a_coarse_scan_is_not_called_out_of_focus(swarm_run, picture, tmp_path):

@@ -60,7 +60,7 @@ def test_a_detector_equals_the_command(detector_run, kidney_study, tmp_path, fac
     result = model.predict(picture, mpp=view.mpp)
     assert is_part_of(result.table, commanded(detector_run.model, picture, view.mpp, tmp_path))
     shapes = read_shapes(tmp_path / "out/a.geojson")
-    assert len(shapes) > 10
+    assert len(shapes) > 10 and "flags" in result.table[0]
     for (shape, written), found, outline in zip(shapes, result.objects, result.outlines, strict=True):
         assert found["class"] == written["classification"]["name"]
         assert found["confidence"] == written["measurements"]["confidence"]

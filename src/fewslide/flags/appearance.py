@@ -30,6 +30,10 @@ class Appearance(NamedTuple):
     """The log ratio of detail at 1 px to detail at 4 px, in the worst direction, in the worst quarter."""
     grain: float
     """The log ratio of detail at 1 px to detail at 2 px. Noise raises it."""
+    direction: float
+    """How much the log detail at 2 px depends on the direction, alike in most tiles. Motion raises it."""
+    stripes: float
+    """The log share of the contrast between rows, or between columns, that runs right across a tile."""
     depth: float
     """The log optical density of the darkest hundredth of the pixels."""
     background: float
@@ -40,6 +44,12 @@ class Appearance(NamedTuple):
     """How much more red than blue it absorbs, over its density."""
     other_hues: float
     """The share of it that absorbs red or blue more than green, as brown, yellow, green and cyan do."""
+    dark_magenta: float
+    """How much more magenta the darkest twentieth of the pixels is than the middling ones."""
+    dark_blueness: float
+    """The correlation of density with blueness in the darker half. In H&E, the darker pixels are bluer."""
+    hue_correlation: float
+    """The correlation of magenta with blueness there. Its sign tells how the hues of two stains differ."""
 
 
 def appearance_of(view: View, tissue: Area) -> Appearance | None:
@@ -50,20 +60,44 @@ def appearance_of(view: View, tissue: Area) -> Appearance | None:
     if not shown:
         return None
     fine, medium, coarse = np.log(np.stack([_detail(greys[index]) for index in shown], axis=1) + 0.05)
-    red, green, blue = _DENSITY[np.stack([tiles[index][::4, ::4] for index in shown]).reshape(-1, 3).T]
-    density = (red + green + blue) / 3
-    brightest, median, darkest = np.quantile(density, [0.02, 0.5, 0.99])
-    is_dark = density >= median
-    red, green, blue, total = red[is_dark], green[is_dark], blue[is_dark], density[is_dark].sum() + 1e-3
+    densities = _DENSITY[np.stack([tiles[index][::4, ::4] for index in shown]).reshape(-1, 3).T]
+    across, down, falling, rising = np.median(medium - medium.mean(axis=1, keepdims=True), axis=0)
     return Appearance(
         sharpness=float(np.quantile((fine - coarse).min(axis=1), 0.25)),
         grain=float(np.median((fine - medium).mean(axis=1))),
-        depth=float(np.log(darkest + 1e-3)),
-        background=float(brightest),
-        magenta=float((green - (red + blue) / 2).sum() / total),
-        blueness=float((red - blue).sum() / total),
-        other_hues=float(np.mean(green < np.maximum(red, blue))),
+        direction=float(np.hypot(across - down, falling - rising)),
+        stripes=float(np.median([_stripes(greys[index]) for index in shown], axis=0).max()),
+        **_colour_measures(densities),
     )
+
+
+def _colour_measures(densities: np.ndarray) -> dict[str, float]:
+    """Measure the depth and the hues of (3, pixels) optical densities."""
+    red, green, blue = densities
+    density, magenta, blueness = (red + green + blue) / 3, green - (red + blue) / 2, red - blue
+    brightest, pale, median, dark, darker, darkest = np.quantile(density, [0.02, 0.25, 0.5, 0.9, 0.95, 0.99])
+    is_dark, is_middling = density >= median, (density >= pale) & (density <= dark)
+
+    def pooled(hue: np.ndarray, is_chosen: np.ndarray) -> float:
+        return float(hue[is_chosen].sum() / (density[is_chosen].sum() + 1e-3))
+
+    own_magenta, own_blueness = (hue[is_dark] / (density[is_dark] + 0.02) for hue in (magenta, blueness))
+    return {
+        "depth": float(np.log(darkest + 1e-3)),
+        "background": float(brightest),
+        "magenta": pooled(magenta, is_dark),
+        "blueness": pooled(blueness, is_dark),
+        "other_hues": float(np.mean((green < np.maximum(red, blue))[is_dark])),
+        "dark_magenta": pooled(magenta, density >= darker) - pooled(magenta, is_middling),
+        "dark_blueness": _correlation(density[is_dark], own_blueness),
+        "hue_correlation": _correlation(own_magenta, own_blueness),
+    }
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return Pearson's correlation, or 0 if either is constant, as the hues of a grey picture are."""
+    first, second = first - first.mean(), second - second.mean()
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-3))
 
 
 def _sample(view: View, tissue: Area) -> list[Window]:
@@ -96,6 +130,20 @@ def _detail(grey: np.ndarray) -> np.ndarray:
             for step in (1, 2, _LONGEST_STEP)
         ]
     )
+
+
+def _stripes(grey: np.ndarray) -> np.ndarray:
+    """Return `stripes` for the rows and for the columns, as if the tile were of the full size."""
+    values = grey.astype(np.float32)
+    shares = [
+        (_root_mean_square(steps.mean(axis=axis)) + 0.01) / (_root_mean_square(steps) + 0.1)
+        for axis, steps in ((1, values[2:] - values[:-2]), (0, values[:, 2:] - values[:, :-2]))
+    ]
+    return np.log(shares) + np.log(len(grey) / TILE_SIDE) / 2
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return cv2.norm(values) / values.size**0.5
 
 
 def usual_ranges(rows: Collection[Row], config: ModelConfig) -> dict[str, tuple[float, float]]:

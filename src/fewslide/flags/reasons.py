@@ -29,18 +29,23 @@ class Reason(StrEnum):
 
 
 TOO_LOW = {
-    "sharpness": (0.3, Reason.OUT_OF_FOCUS),
+    "sharpness": (0.18, Reason.OUT_OF_FOCUS),
     "depth": (0.35, Reason.FADED),
     "magenta": (0.2, Reason.ANOTHER_STAIN),
-    "blueness": (0.6, Reason.ANOTHER_STAIN),
+    "blueness": (0.75, Reason.ANOTHER_STAIN),
+    "dark_blueness": (0.6, Reason.ANOTHER_STAIN),
 }
 TOO_HIGH = {
     "grain": (0.12, Reason.UNLIKE),
-    "depth": (0.55, Reason.UNLIKE),
-    "background": (0.18, Reason.UNLIKE),
-    "magenta": (0.45, Reason.ANOTHER_STAIN),
+    "direction": (0.35, Reason.OUT_OF_FOCUS),
+    "stripes": (0.25, Reason.UNLIKE),
+    "depth": (0.6, Reason.UNLIKE),
+    "background": (0.25, Reason.UNLIKE),
+    "magenta": (0.4, Reason.ANOTHER_STAIN),
     "blueness": (0.6, Reason.ANOTHER_STAIN),
     "other_hues": (0.15, Reason.ANOTHER_STAIN),
+    "dark_magenta": (0.12, Reason.ANOTHER_STAIN),
+    "hue_correlation": (0.95, Reason.ANOTHER_STAIN),
 }
 """How far each measure may lie outside its usual range, and the reason that is given beyond that."""
 SHARP_ENOUGH = -1.65
@@ -65,7 +70,7 @@ class Flagger:
 
     config: ModelConfig
     usual: Mapping[str, tuple[float, float]]
-    """The range of each measure on the slides that taught it. Empty for a model of release 0.2.0."""
+    """The range of each measure on the slides that taught it. A measure with no range is not judged."""
     finest_mpp: float
 
     @classmethod
@@ -95,15 +100,18 @@ class Flagger:
         return found
 
     def _departures(self, appearance: Appearance) -> set[Reason]:
-        found = set()
+        outside = {}
         for name, (low, high) in self.usual.items():
             if name in TOO_LOW and getattr(appearance, name) < low - TOO_LOW[name][0]:
-                found.add(TOO_LOW[name][1])
+                outside[name] = TOO_LOW[name][1]
             if name in TOO_HIGH and getattr(appearance, name) > high + TOO_HIGH[name][0]:
-                found.add(TOO_HIGH[name][1])
+                outside[name] = TOO_HIGH[name][1]
         if appearance.sharpness > SHARP_ENOUGH:
-            found.discard(Reason.OUT_OF_FOCUS)
-        if Reason.OUT_OF_FOCUS in found:  # Blur also lightens the darkest pixels and dims the brightest.
+            outside.pop("sharpness", None)
+        if "stripes" in outside:  # They have a direction too.
+            outside.pop("direction", None)
+        found = set(outside.values())
+        if Reason.OUT_OF_FOCUS in found:  # Blur also evens out dark and bright pixels, and draws out edges.
             found -= {Reason.FADED, Reason.UNLIKE}
         return found
 
