@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewslide.annotations.radii import RAYS
-from fewslide.cohort.cohort import amounts, slide_key
+from fewslide.cohort.cohort import amounts, by_case, slide_key
 from fewslide.files import read_json, write_json
 from fewslide.methods.auto.validation_gate import MARGIN
 from fewslide.methods.auto.voting import head_training
@@ -135,7 +135,7 @@ class Heads:
         }
         samples: Sequence[Sample] = run.annotated + run.validation
         rows = [*(sample.row for sample in samples), *bank.pool, *(run.styles.rows if run.styles else ())]
-        return TrainedModel(run.stages.run("head", inputs, compute, version=2), name, frozenset(rows))
+        return TrainedModel(run.stages.run("head", inputs, compute, version=3), name, frozenset(rows))
 
     def score(self, head: TrainedModel) -> float | None:
         """Return the head's mAP50 on restained and rescaled windows of the validation cases, if any."""
@@ -165,4 +165,7 @@ class Heads:
         matches = head_training.matches(head, self.bank.validation, self.config)
         score = mean_of_defined(matches.precision_curves().mean(axis=1))
         distinct = amounts(self.run.validation, self.run.settings)[:-1].round().astype(int)
-        return calibrated_on(self.config, matches, distinct), None if math.isnan(score) else score
+        config, cases = calibrated_on(self.config, matches, distinct), len(by_case(self.run.validation))
+        # Much of what one case asks for is that case's own, and does not hold at other hospitals.
+        shifts = [round(shift * cases / (cases + 1), 4) for shift in config.class_shifts]
+        return config.model_copy(update={"class_shifts": shifts}), None if math.isnan(score) else score
