@@ -1,5 +1,7 @@
 """The detector of large objects."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import shapely
@@ -31,6 +33,13 @@ def test_each_object_gets_one_detection_from_10_to_320_px_though_its_votes_disag
     found = _elected(votes, torch.tensor(places), 49)
     assert sorted(found.boxes.tolist()) == [pytest.approx(box, abs=2) for box in xyxy.tolist()]
     assert (found.objectness > 0.6).all()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def student_is_kept():
+    """A network this small may get worse by chance, and there would then be no pseudo-labels."""
+    with patch("fewslide.methods.auto.voting.recipe.MARGIN", 1):
+        yield
 
 
 @pytest.fixture(scope="module")
