@@ -13,7 +13,7 @@ VERSIONS = re.findall(
 )
 WINDOWS = "x86_64-pc-windows-msvc"
 SYSTEMS = "x86_64-manylinux_2_28", "aarch64-manylinux_2_35", "aarch64-apple-darwin", WINDOWS
-OLDEST_MACOS = {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+OLDEST_MACOS = {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
 
 
 def run(tool: str, *arguments: str | Path) -> None:

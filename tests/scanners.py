@@ -116,6 +116,7 @@ def write_ets(path, picture, levels=2, tile=TILE):
 
 def write_vsi(path, picture):
     """The index states no resolution, so the scan is given by its .ets file."""
+    pytest.importorskip("fastslide")
     tifffile.imwrite(path, np.zeros((20, 30, 3), np.uint8))
     return write_ets(path.parent / f"_{path.stem}_/stack10001/frame_t.ets", picture)
 

@@ -8,6 +8,7 @@ from fewslide import InputError, extras
 
 REQUIREMENTS = [
     "numpy>=2",
+    'scipy>=1; python_version >= "3.14"',
     'onnx>=1.18; extra == "onnx"',
     'onnxscript>=0.5; python_version >= "3.14" and extra == "onnx"',
     'ray>=2; python_version < "3.14" and extra == "ray"',

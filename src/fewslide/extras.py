@@ -31,7 +31,9 @@ def _packages(extra: str) -> list[str]:
     return [
         f"{package.name}{package.specifier}"
         for package in map(Requirement, requires("fewslide") or [])
-        if package.marker and package.marker.evaluate({"extra": extra})
+        if package.marker
+        and package.marker.evaluate({"extra": extra})
+        and not package.marker.evaluate({"extra": ""})
     ]
 
 

@@ -1,10 +1,10 @@
 """Olympus VSI. The file is an index with a preview; each scan is an .ets file in a folder beside it."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
-from fastslide import FastSlide
 
 from fewslide.errors import InputError
 from fewslide.slides.formats.base import Level, Reader, SlideFormat, not_brightfield
@@ -29,6 +29,13 @@ class VsiReader(Reader):
                 f"the folder {folder.name} holds no .ets file of pixels. Copy the folder again or, if the "
                 "scan was saved in another form, export it from QuPath as OME-TIFF."
             )
+        if sys.version_info >= (3, 15):
+            raise InputError(
+                "the library that reads VSI has no build for this Python. Install fewslide under Python 3.14, "
+                "or export the scan from QuPath as OME-TIFF."
+            )
+        from fastslide import FastSlide
+
         self._slide = FastSlide.from_file_path(index)
         if len(self._slide.images) != len(stacks):  # fastslide passes over those that it cannot read.
             raise OSError(f"only {len(self._slide.images)} of its {len(stacks)} .ets files can be read")
