@@ -31,7 +31,7 @@ class VsiReader(Reader):
             )
         if sys.version_info >= (3, 15):
             raise InputError(
-                "the library that reads VSI has no build for this Python. Install fewslide under Python 3.14, "
+                "the library that reads VSI has no build for this Python. Use Python 3.14, "
                 "or export the scan from QuPath as OME-TIFF."
             )
         from fastslide import FastSlide
