@@ -2,15 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# Under a minute's tests, which use every compiled dependency, and train and predict.
+# Under a minute's tests, which use every compiled dependency of the plain install, and train and predict.
 QUICK = $(addprefix tests/, \
 	slides/test_slide_contract.py slides/test_masks.py annotations/test_annotation_contract.py \
 	tasks/test_task_contract.py tasks/test_scores.py metrics models/test_devices.py test_extras.py \
 	methods/test_auto.py::test_one_cases_expert_is_a_ridge_regression \
 	inference/test_fast_path.py::test_jpeg_decoded_small_is_the_picture_made_small \
 	inference/test_fast_path.py::test_other_networks_compile_to_the_same_maps \
-	workflows/test_export.py::test_an_untrained_segmenter_gives_the_same_scores \
-	stages/test_ray.py::test_a_local_ray_stays_on_loopback_and_has_no_dashboard \
 	test_windows.py::test_training_and_predicting_twice_into_the_same_folders)
 
 .PHONY: demo test quick lint pins wheel

@@ -69,6 +69,7 @@ def test_it_draws_outlines_with_their_size(voting_run, kidney_study, tmp_path):
 
 def test_it_can_be_explained_and_exported(voting_run, kidney_study, tmp_path):
     assert fewslide.explain(voting_run.model, kidney_study, tmp_path, errors=1).results["places"]
+    pytest.importorskip("onnx")
     fewslide.export(voting_run.model, tmp_path, side=224)
     assert (tmp_path / "model.onnx").stat().st_size
 

@@ -4,7 +4,6 @@ import json
 import os
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from helpers import config
@@ -19,6 +18,8 @@ from fewslide.models.bundle import OpinionSpec
 from fewslide.models.encoders import EncoderSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 
 def tissue(study, mpp, side):
