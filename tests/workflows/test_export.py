@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 import fewslide
 from fewslide import InputError
 from fewslide.cli import app
-from fewslide.inference import onnx as exporting
 from fewslide.inference.loading import blank_model, load_model
 from fewslide.models.bundle import OpinionSpec
 from fewslide.models.encoders import EncoderSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+exporting = pytest.importorskip("fewslide.inference.onnx", exc_type=InputError)
+onnx = pytest.importorskip("onnx")
 
 
 def tissue(study, mpp, side):
