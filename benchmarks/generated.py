@@ -18,10 +18,11 @@ from fewslide.tasks.detection.matching import Matches, first_choices
 
 
 def sizes(out):
-    """One detector, with default settings but for the steps, on objects of 16 px and of 300 px."""
+    """The voting detector, with half its usual windows, on objects of 16 px and of 300 px."""
     with OutputFolder(out / "cohort") as folder:
         kidney.write_cohort(folder, section=(1300, 520), diameters=(16, 300), counts=(8, 0, 4))
-    result = fewslide.train(folder.path, out / "run", method="supervised", settings={"training.steps": 300})
+    settings = {"auto.detector": "voting", "auto.windows": 120}
+    result = fewslide.train(folder.path, out / "run", settings=settings)
     predictor = Predictor(load_model(result.model), Device.choose())
     scored_slides = score_slides(predictor, Cohort.read(load_study(folder.path)).test, "")
     for name, large in (("16 px", False), ("300 px", True)):

@@ -29,7 +29,7 @@ from fewslide.training.tiles import Sampler, TileLocation, TileSet, cut
 COPIES = 6
 """The most copies of each annotated window. Each has its own stain and scale."""
 BEST_PX, ZOOM_JITTER = 64, 0.75
-"""In the copies, an object of the median size is this wide, or up to 1.75 times larger or smaller."""
+"""In the copies, an object of the typical size is this wide, or up to 1.75 times larger or smaller."""
 RESTAINED_SHARE = 0.7
 STAIN_JITTER, DENSITY_JITTER = 0.08, 0.1
 OBJECT_SHARE = 0.7
@@ -53,8 +53,8 @@ class FeatureBank:
     encoder: Frozen[PatchFeatures]
     scale: float
     """How many of the study's working pixels make one pixel of the model."""
-    median_size: float
-    """Of the annotated objects, in the study's working pixels."""
+    typical_size: float
+    """The objects' median size in working pixels, or more where the largest would not fit a window."""
 
     @property
     def budget(self) -> int:
@@ -143,7 +143,7 @@ class FeatureBank:
         run = self.run
         changes = {
             "tile": AUTO_WINDOW,
-            "tile_scales": [self.median_size / BEST_PX],
+            "tile_scales": [self.typical_size / BEST_PX],
             "tile_overlap": 0,
             "sampling": "random",
         }

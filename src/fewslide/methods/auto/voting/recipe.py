@@ -15,7 +15,7 @@ from fewslide.cohort.cohort import amounts, by_case, slide_key
 from fewslide.files import read_json, write_json
 from fewslide.methods.auto.validation_gate import MARGIN
 from fewslide.methods.auto.voting import head_training
-from fewslide.methods.auto.voting.feature_bank import FeatureBank
+from fewslide.methods.auto.voting.feature_bank import BEST_PX, FeatureBank
 from fewslide.methods.base import Outcome
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import CONFIG, Model, ModelConfig
@@ -73,7 +73,8 @@ class Heads:
         sizes = object_sizes(self.run.annotated + self.run.validation, self.run.settings.mpp)
         median, large = np.percentile(sizes, [50, 98])
         scale = round(float(max(median / np.clip(median, *SUITED_PX), large / LARGEST_PX)), 2)
-        return FeatureBank(self.run, self.encoder, scale, float(max(median, scale * SUITED_PX[0])))
+        typical = max(median, scale * SUITED_PX[0], large * BEST_PX / LARGEST_PX)
+        return FeatureBank(self.run, self.encoder, scale, float(typical))
 
     @cached_property
     def config(self) -> ModelConfig:
