@@ -73,7 +73,7 @@ class Heads:
         sizes = object_sizes(self.run.annotated + self.run.validation, self.run.settings.mpp)
         median, large = np.percentile(sizes, [50, 98])
         scale = round(float(max(median / np.clip(median, *SUITED_PX), large / LARGEST_PX)), 2)
-        typical = max(median, scale * SUITED_PX[0], large * BEST_PX / LARGEST_PX)
+        typical = max(median, large * BEST_PX / LARGEST_PX)
         return FeatureBank(self.run, self.encoder, scale, float(typical))
 
     @cached_property
@@ -136,7 +136,7 @@ class Heads:
         }
         samples: Sequence[Sample] = run.annotated + run.validation
         rows = [*(sample.row for sample in samples), *bank.pool, *(run.styles.rows if run.styles else ())]
-        return TrainedModel(run.stages.run("head", inputs, compute, version=3), name, frozenset(rows))
+        return TrainedModel(run.stages.run("head", inputs, compute, version=4), name, frozenset(rows))
 
     def score(self, head: TrainedModel) -> float | None:
         """Return the head's mAP50 on restained and rescaled windows of the validation cases, if any."""
