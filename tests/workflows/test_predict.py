@@ -146,3 +146,9 @@ def test_the_demo_says_that_it_is_synthetic_and_predicts(tmp_path, monkeypatch):
 def test_help_does_not_load_pytorch():
     script = "import sys, fewslide.cli; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_reading_a_study_loads_neither_scikit_learn_nor_matplotlib():
+    script = "import sys, fewslide.loading.study\n"
+    script += "sys.exit('sklearn' in sys.modules or 'matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -11,7 +11,7 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 from fewslide.tasks import TASKS
-from fewslide.tasks.drawing import FONT, LINE_HEIGHT
+from fewslide.tasks.drawing import LINE_HEIGHT, font
 
 OVERLAY_SIDE = 2048
 
@@ -32,7 +32,7 @@ def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
     """Return a picture of the whole slide with its prediction, above a key to the colours."""
     view = slide.overview(config.mpp, OVERLAY_SIDE)
     picture = Image.fromarray(painted(view.read(view.whole), view.scale, view.whole, labels, config))
-    entry = max(round(FONT.getlength(name)) for name in config.classes) + 2 * LINE_HEIGHT
+    entry = max(round(font().getlength(name)) for name in config.classes) + 2 * LINE_HEIGHT
     columns = max(picture.width // entry, 1)
     height = picture.height + LINE_HEIGHT * math.ceil(len(config.classes) / columns) + 6
     sheet = Image.new("RGB", (max(picture.width, entry), height), "white")
@@ -41,7 +41,7 @@ def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
     for index, (name, colour) in enumerate(zip(config.classes, config.colours, strict=True)):
         x, y = 6 + index % columns * entry, picture.height + 6 + index // columns * LINE_HEIGHT
         draw.rectangle((x, y, x + 14, y + 14), colour)
-        draw.text((x + 20, y), name, "black", FONT)
+        draw.text((x + 20, y), name, "black", font())
     return sheet
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
 
 from fewslide.methods.swarm.settings import SwarmSettings
 from fewslide.models.encoders import Encoder
@@ -23,6 +22,8 @@ _BATCH = 16
 
 def representatives(vectors: np.ndarray, k: int, seed: int) -> np.ndarray:
     """Return the vector nearest each of k centroids, or all distinct vectors if there are k or fewer."""
+    from sklearn.cluster import KMeans  # It is slow to import, and every study loads the methods.
+
     distinct = np.unique(vectors, axis=0)
     if len(distinct) <= k:
         return distinct

@@ -14,7 +14,7 @@ from fewslide.models.colours import Colour
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide, View
 from fewslide.tasks.detection.matching import first_choices
-from fewslide.tasks.drawing import FONT, LINE_HEIGHT, draw_outline
+from fewslide.tasks.drawing import LINE_HEIGHT, draw_outline, font
 from fewslide.tasks.windows import centred
 
 GALLERY_LIMIT = 120
@@ -67,7 +67,7 @@ def gallery(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image | 
     columns, width, height = min(max(shown, 3), 8), GALLERY_CROP + 6, GALLERY_CROP + 2 * LINE_HEIGHT
     sheet = Image.new("RGB", (columns * width, math.ceil(shown / columns) * height + LINE_HEIGHT), "white")
     draw = ImageDraw.Draw(sheet)
-    draw.text((3, 3), f"{shown} of {len(boxes)} rare finds, with confidence and x, y", "black", FONT)
+    draw.text((3, 3), f"{shown} of {len(boxes)} rare finds, with confidence and x, y", "black", font())
     for index in range(shown):
         box = boxes[np.array([index])]
         view = slide.at(slide.mpp * 1.6 * float(box.sizes.max()) / GALLERY_CROP)
@@ -83,5 +83,5 @@ def gallery(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image | 
         caption = "{}\n{:.2f} at {:.0f}, {:.0f}".format(
             config.classes[box.classes[0]], box.scores[0], *box.centres[0]
         )
-        draw.multiline_text((x, y + GALLERY_CROP + 2), caption, "black", FONT)
+        draw.multiline_text((x, y + GALLERY_CROP + 2), caption, "black", font())
     return sheet
