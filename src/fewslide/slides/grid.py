@@ -1,6 +1,7 @@
 """Rectangles of pixels, and grids of them."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -88,3 +89,14 @@ def whole_tiles(size: tuple[int, int], side: int, overlap: int = 0) -> list[Wind
     """Like `cover`, but every window is whole: the last is moved inwards where the image is large enough."""
     last_x, last_y = (max(extent - side, 0) for extent in size)
     return [Window(min(w.x, last_x), min(w.y, last_y), side, side) for w in cover(size, side, overlap)]
+
+
+def even_edges(extent: int, side: int) -> np.ndarray:
+    """Return the edges that cut an extent into equal parts of about `side` pixels."""
+    return np.linspace(0, extent, max(round(extent / side), 1) + 1).round().astype(int)
+
+
+def even_tiles(size: tuple[int, int], side: int) -> list[Window]:
+    """Windows of about `side` pixels, in reading order, that cover an image with no overlap and no sliver."""
+    xs, ys = (list(pairwise(even_edges(extent, side).tolist())) for extent in size)
+    return [Window(left, top, right - left, bottom - top) for top, bottom in ys for left, right in xs]

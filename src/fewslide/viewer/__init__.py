@@ -1,0 +1,1 @@
+"""The local page of `fewslide view`, and the Python calls behind it."""
