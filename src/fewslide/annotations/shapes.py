@@ -11,11 +11,15 @@ from shapely import Geometry
 from shapely.errors import ShapelyError
 
 from fewslide.annotations.conventions import Origin
-from fewslide.annotations.limits import require_plausible
+from fewslide.annotations.limits import MAX_COORDINATE, require_plausible
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError)
 """What taking shapes from a document raises when it is not as its format says."""
 _ELLIPSE_SIDES = 96
+STROKE_WIDTH = 10
+"""The width of a stroke that states none, in working pixels."""
+WIDTH = "fewslide width px"
+"""The measurement in which a stroke states its width, in level-0 pixels."""
 STRAY_NEGATIVES = "are negative, but lie in no outline of their layer"
 
 
@@ -35,6 +39,15 @@ class Shape(NamedTuple):
     """True for a box round an object, which says nothing of the object's outline."""
     closes_itself: bool = False
     """True for a line that is an outline of its own, unless it joins other strokes."""
+    pieces: tuple[int, ...] = ()
+    """For a line that was joined from several: the number of vertices in each."""
+
+    def stroke_width(self, usual_px: float) -> float | None:
+        """Return the width of a line, or of a point that states one. Other shapes are no strokes."""
+        dimensions, stated = shapely.get_dimensions(self.geometry), self.marks.get(WIDTH, 0)
+        if dimensions < 2 and 0 < stated <= MAX_COORDINATE:
+            return stated
+        return usual_px if dimensions == 1 else None
 
 
 @dataclass

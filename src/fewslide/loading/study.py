@@ -7,7 +7,7 @@ from typing import Any
 from fewslide.errors import InputError, Problems, did_you_mean
 from fewslide.loading.settings import salvaged_settings
 from fewslide.study.cases import barcode_in, lookalikes
-from fewslide.study.config import TABLE, given_settings
+from fewslide.study.config import TABLE, given_settings, marks_of
 from fewslide.study.study import STUDY, Study
 from fewslide.study.table import Row, read_table, resolve
 
@@ -48,7 +48,7 @@ def gather_study(path: Path, overrides: Mapping[str, Any] | None, problems: Prob
     for site in settings.adapt_sites or []:
         if site not in sites and len(problems.found) == before:
             problems.add(path, f"no train row is from {site!r}, in adapt_sites.{did_you_mean(site, sites)}")
-    study = Study(path.parent, settings, rows, tuple(notes))
+    study = Study(path.parent, settings, rows, tuple(notes), marks_of(path, overrides))
     if study.grandqc and not study.grandqc.is_dir():
         problems.add(path, f"there is no folder {study.grandqc} of GrandQC masks.")
     return study

@@ -1,12 +1,11 @@
 """Reading a study file, and merging tables of settings."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fewslide.errors import InputError
-from fewslide.files import read_text
+from fewslide.study.marks import MarkStore
+from fewslide.study.study_file import read_study_file
 
 TABLE = "slides.csv"
 
@@ -17,14 +16,14 @@ def all_overrides(settings: Mapping[str, Any] | None, **named: Any) -> dict[str,
 
 
 def given_settings(path: Path, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        given = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"the file is not valid TOML: {error}. Text needs straight quotes, paths forward slashes, "
-            "and numbers a decimal point."
-        ) from error
-    return overridden(given, overrides or {})
+    """Return a study's settings with what the viewer added to them, and then the overrides."""
+    return overridden(marks_of(path, overrides).merged_settings(), overrides or {})
+
+
+def marks_of(path: Path, overrides: Mapping[str, Any] | None) -> MarkStore:
+    """Return a study's marks. An override may name another folder, or give their classes aliases."""
+    chosen = {key: value for key, value in (overrides or {}).items() if key.startswith(("marks", "aliases"))}
+    return MarkStore.of_study(path, overridden(read_study_file(path), chosen))
 
 
 def overridden(given: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

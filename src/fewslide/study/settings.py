@@ -6,13 +6,24 @@ from pydantic import Field, model_validator
 
 from fewslide.annotations.conventions import IGNORE, REGION, normalise_name
 from fewslide.study.class_roles import default_expert_classes
-from fewslide.study.fields import Count, Positive, Scales, Section, Share, Side, Weight, Whole
+from fewslide.study.fields import (
+    MAX_CLASSES,
+    Count,
+    Mpp,
+    Positive,
+    Scales,
+    Section,
+    Share,
+    Side,
+    Weight,
+    Whole,
+)
 from fewslide.study.labelling import Labelling
 
 UNREADABLE = "Unreadable*"
 """The class of the regions that `predict` could not read."""
 
-PLACES = {"device", "slides", "grandqc", "swarms"}
+PLACES = {"device", "slides", "marks", "grandqc", "swarms"}
 """Settings that say where things are. Results depend on what is there, and not on them."""
 
 
@@ -80,8 +91,9 @@ class Settings(Labelling):
 
     task: str
     slides: str
-    classes: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=250)]
-    mpp: Annotated[float, Field(ge=0.05, le=64)]
+    marks: str | None = None
+    classes: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=MAX_CLASSES)]
+    mpp: Mpp
     expert_classes: list[str] = []
     method: str
     preset: Literal["default", "paper"] = "default"

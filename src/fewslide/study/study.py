@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fewslide.study.marks import MarkStore
 from fewslide.study.settings import Settings
+from fewslide.study.study_file import STUDY as STUDY
 from fewslide.study.table import Row, resolve
-
-STUDY = "study.toml"
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Study:
     rows: list[Row]
     notes: tuple[str, ...]
     """What the user should know about the input, though it does not stop the work."""
+    marks: MarkStore | None = None
 
     @property
     def swarms(self) -> list[Path]:

@@ -39,7 +39,7 @@ def parse_geojson(document: Any) -> Drawing:
                 properties = item.get("properties") or {}
                 inner = properties.get("childObjects") or properties.get("children") or []
                 if item["geometry"] is not None and properties.get("objectType") != "root":
-                    drawing.shapes.append(_shape(item, properties))
+                    drawing.shapes.append(shape_of(item, properties))
             pending += ((child, depth + 1) for child in reversed(inner))
         except MALFORMED as error:
             raise InputError(
@@ -63,7 +63,7 @@ def _mark_changed(drawing: Drawing) -> None:
             drawing.shapes[index] = shape._replace(marks={**shape.marks, CHANGED: 1})
 
 
-def _shape(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
+def shape_of(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape:
     kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
     measurements = properties.get("measurements") or {}
     if not isinstance(measurements, dict):
