@@ -1,0 +1,82 @@
+"""From an encoder's wide features to short descriptors of a cell and its surroundings."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+COMPONENTS, CONTEXT_COMPONENTS = 128, 64
+WHITENING = 0.25
+"""At 0 the components keep their variances, and at 1 all have the same."""
+CONTEXT_REACH = 0.25
+"""The standard deviation of the blur that gives a cell's context, as a share of the tile's side."""
+CONTEXT_WEIGHT = 1.3
+
+
+@lru_cache(maxsize=64)
+def _blur(rows: int, columns: int) -> Tensor:
+    """Return the (cells, cells) weights with which each cell's context averages the tile's cells."""
+
+    def along(count: int) -> Tensor:
+        places = torch.arange(count) / count
+        return (-((places[:, None] - places) ** 2) / (2 * CONTEXT_REACH**2)).softmax(1)
+
+    return torch.kron(along(rows), along(columns))
+
+
+def with_context(grid: Tensor, cells: Tensor) -> Tensor:
+    """Return (N, 2, width): the features and the context of some cells, numbered in reading order."""
+    features = grid.flatten(0, 1)
+    context = _blur(*grid.shape[:2])[cells] @ features.float()
+    return torch.stack([features[cells], context.half()], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The principal components of a cohort's standardised features."""
+
+    mean: Tensor
+    own: Tensor
+    context: Tensor
+    """Each is (width, components)."""
+
+    @classmethod
+    def fit(cls, features: Tensor, context_weight: float) -> Projection:
+        """Fit to (N, width) features, scaled so that a cell's own part has a length of about 1."""
+        features = features.float()
+        mean, spread = features.mean(0), features.std(0, correction=0)
+        spread += 0.01 * spread.mean() + 1e-6
+        standard = (features - mean) / spread
+        variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
+        variances, axes = variances.flip(0)[:COMPONENTS].clamp(min=1e-3), axes.flip(1)[:, :COMPONENTS]
+        scales = variances ** (-WHITENING / 2) / (variances ** (1 - WHITENING)).sum().sqrt()
+        own = axes * scales / spread[:, None]
+        return cls(mean, own, own[:, :CONTEXT_COMPONENTS] * context_weight)
+
+    @property
+    def length(self) -> int:
+        return self.own.shape[1] + self.context.shape[1] + 1
+
+    def describe(self, cells: Tensor) -> Tensor:
+        """Return (N, length) descriptors of the output of `with_context`. The last entry is always 1."""
+        own, context = (cells.float() - self.mean).unbind(1)
+        return functional.pad(torch.cat([own @ self.own, context @ self.context], 1), (0, 1), value=1.0)
+
+    def fold(self, weights: Tensor) -> GridScorer:
+        """Merge (length, classes) weights into the projection, so that scoring needs no descriptors."""
+        own, context, bias = weights.split([self.own.shape[1], self.context.shape[1], 1])
+        return GridScorer(self.mean, torch.cat([self.own @ own, self.context @ context], 1), bias)
+
+
+@dataclass(frozen=True, eq=False)
+class GridScorer:
+    mean: Tensor
+    weights: Tensor
+    bias: Tensor
+
+    def __call__(self, grid: Tensor) -> Tensor:
+        """Return (rows, columns, classes) scores of a tile's features."""
+        own, context = ((grid.flatten(0, 1).float() - self.mean) @ self.weights).chunk(2, 1)
+        return (own + _blur(*grid.shape[:2]) @ context + self.bias).unflatten(0, grid.shape[:2])
