@@ -68,6 +68,11 @@ def listed(problems: Sequence[str], most: int = 20) -> str:
     return "\n".join([*problems[:most], *more])
 
 
+def agreeing(count: int, one: str, many: str) -> str:
+    """Return a count with the words that agree with it, as in "1 slide has" and "2 slides have"."""
+    return f"{count} {one if count == 1 else many}"
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a sentence, with a leading space, that suggests the nearest choice, or ""."""
     close = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)

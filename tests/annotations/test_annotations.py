@@ -148,10 +148,10 @@ def test_shapes_are_never_dropped_silently(tmp_path):
     with pytest.raises(InputError, match="outside"):
         read_one(tmp_path, "a.geojson")
     geojson(tmp_path / "a.geojson", [tumour, feature(box(9, 9, 20, 20))])
-    assert "1 shapes have no class" in read_one(tmp_path, "a.geojson")[1][0]
+    assert "1 shape was not used, like all that have no class" in read_one(tmp_path, "a.geojson")[1][0]
     assert pixels(read_one(tmp_path, "a.geojson", extra='[aliases]\n"" = "Stroma"')[0])[15, 15] == 1
     geojson(tmp_path / "a.geojson", [feature(box(x, 0, x + 100, 9), "Tumor") for x in (120, 180)])
-    assert "1 shapes lie mostly outside" in read_one(tmp_path, "a.geojson")[1][0]
+    assert "1 shape lies mostly outside" in read_one(tmp_path, "a.geojson")[1][0]
 
 
 def test_our_predictions_are_labels_only_once_corrected(tmp_path):

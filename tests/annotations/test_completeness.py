@@ -116,7 +116,7 @@ def test_a_region_counts_however_it_was_drawn(tmp_path, frame, task):
 
 
 def test_a_region_without_an_area_is_refused(tmp_path):
-    with pytest.raises(InputError, match="regions are points or open lines"):
+    with pytest.raises(InputError, match="regions is a point or an open line"):
         read(tmp_path, [*cells(FEW), feature(shapely.LineString(FRAME[:2]), "ROI")])
 
 
@@ -143,7 +143,7 @@ def test_a_suggested_region_counts_once_it_is_marked_or_called_empty(tmp_path, t
     shapes = [suggested(0), suggested(100), suggested(300, "Empty*"), *cells([(92, 50)])]
     pixels, notes = read(tmp_path, shapes, 'fill_class = "Stroma"', task)
     assert (pixels[20, [50, 150, 350]] != UNLABELLED).tolist() == [True, False, True]
-    assert "1 shapes are suggested regions" in notes
+    assert "1 shape was not used, like all that are suggested regions" in notes
     assert read(tmp_path, [suggested(0)], 'fill_class = "Stroma"', task)[0] is None
 
 
@@ -170,10 +170,13 @@ def test_each_tools_exclusion_is_cut_from_its_region(tmp_path, text):
 
 def test_what_an_open_stroke_bends_round_is_not_filled(tmp_path):
     shapes = [feature(shapely.LineString(xy), "Tumor") for xy in arcs(4)[:3]]
-    pixels, notes = read(
-        tmp_path, [*shapes, feature(box(0, 0, 200, 200), "ROI")], 'fill_class = "Stroma"', "segment"
+    pixels, _ = read(
+        tmp_path,
+        [*shapes, feature(box(0, 0, 200, 200), "ROI"), feature(box(150, 150, 160, 160), "Tumor")],
+        'fill_class = "Stroma"',
+        "segment",
     )
-    assert pixels[50, [50, 150]].tolist() == [UNLABELLED, 1] and "points or lines" in notes
+    assert pixels[50, [50, 150]].tolist() == [UNLABELLED, 1]
 
 
 def test_a_region_limits_a_format_that_promises_the_whole_image(tmp_path):

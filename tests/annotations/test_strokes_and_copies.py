@@ -51,8 +51,8 @@ def test_a_hole_may_be_drawn_in_strokes_too(tmp_path):
 
 def test_a_lone_open_stroke_is_closed_only_where_its_tool_closes_it(tmp_path):
     half = arcs(2)[:1]
-    labels, notes = read(tmp_path, "scope.xml", WRITERS["scope.xml"](half))
-    assert labels is None and "1 shapes are points or lines" in notes[0]
+    labels, _ = read(tmp_path, "scope.xml", WRITERS["scope.xml"](half))
+    assert labels.is_scattered and len(labels.strokes) == 1
     assert tumour(read(tmp_path, "asap.xml", WRITERS["asap.xml"](half))[0]) == pytest.approx(
         DISC / 2, rel=0.01
     )
@@ -62,7 +62,7 @@ def test_a_lone_open_stroke_is_closed_only_where_its_tool_closes_it(tmp_path):
 
 def test_lines_side_by_side_enclose_nothing(tmp_path):
     lines = [[(0, 10), (190, 10)], [(0, 15), (190, 15)]]
-    assert read(tmp_path, "a.geojson", WRITERS["a.geojson"](lines))[0] is None
+    assert read(tmp_path, "a.geojson", WRITERS["a.geojson"](lines))[0].is_scattered
 
 
 RING = arcs(1, steps=13, radius=20.3)[0][:-1]
@@ -74,7 +74,10 @@ def test_a_copy_counts_once_and_is_refused_under_another_class(tmp_path, copy, t
     shapes = [feature(shapely.Polygon(xy), "Tumor") for xy in (RING, RING + 6)]
     geojson(tmp_path / "a.geojson", [*shapes, feature(shapely.Polygon(copy), "tumor")])
     labels, notes = read_one(tmp_path, "a.geojson", task)
-    assert len(labels.boxes) == 2 * (task == "detect") and "1 shapes are copies" in notes[0]
+    assert (
+        len(labels.boxes) == 2 * (task == "detect")
+        and "1 shape was not used, like all that are copies" in notes[0]
+    )
     geojson(tmp_path / "a.geojson", [*shapes, feature(shapely.Polygon(copy), "Stroma")])
     with pytest.raises(InputError, match="twice, under different classes, such as the Tumor and the Stroma"):
         read_one(tmp_path, "a.geojson", task)

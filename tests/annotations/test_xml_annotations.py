@@ -53,7 +53,7 @@ def test_a_negative_is_a_hole_whatever_the_order_and_keeps_its_island(tmp_path, 
 def test_a_negative_cuts_only_its_own_layer_and_one_without_a_parent_is_reported(tmp_path):
     text = imagescope(layer("Tumor", region(OUTER)), layer("Stroma", region(HOLE, negative=1)))
     pixels, notes = read(tmp_path, text)
-    assert pixels[50, 50] == 0 and "1 shapes are negative" in notes[0]
+    assert pixels[50, 50] == 0 and "1 shape was not used, like all that are negative" in notes[0]
 
 
 def test_an_exclusion_in_a_region_is_filled_unless_the_study_names_it(tmp_path):
@@ -67,7 +67,7 @@ def test_ellipses_are_round_and_rulers_are_reported(tmp_path):
     corners = [(0, 0), (100, 50)]
     pixels, notes = read(tmp_path, imagescope(layer("Tumor", region(corners, 2), region(corners, 4))))
     assert (pixels == 0).sum() == pytest.approx(np.pi * 50 * 25, rel=0.01)
-    assert "1 shapes are points or lines" in notes[0]
+    assert "1 shape was not used, like all that are points, rulers" in notes[0]
 
 
 @pytest.mark.parametrize(

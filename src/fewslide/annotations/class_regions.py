@@ -24,24 +24,24 @@ class WithClassRegions:
             raise InputError(
                 f"its regions name {len(regions)} different sets of classes, above the limit of {MAX_KINDS}."
             )
-        self._complete, self._kinds = complete, list(regions)
+        self.complete, self.regions = complete, regions
         polygons = (polygons_of(np.array(areas)) for areas in regions.values())
         self._rasters = [ShapeRaster(own, [0] * len(own)) for own in polygons]
 
     def read(self, scale: float, window: Window) -> np.ndarray:
-        pixels = self._complete.read(scale, window)
+        pixels = self.complete.read(scale, window)
         bits = np.zeros_like(pixels)
         for bit, raster in enumerate(self._rasters):
             bits[raster.read(scale, window) == 0] |= 1 << bit
         return np.where((pixels == UNLABELLED) & (bits > 0), bits, pixels)
 
     def touches(self, bounds: Bounds) -> bool:
-        return any(raster.touches(bounds) for raster in (self._complete, *self._rasters))
+        return any(raster.touches(bounds) for raster in (self.complete, *self._rasters))
 
     def complete_classes(self, classes: int) -> np.ndarray:
         """Return (256, C): the classes that are all marked where a pixel has each value."""
         table = np.zeros((256, classes), bool)
-        for bit, kind in enumerate(self._kinds):
+        for bit, kind in enumerate(self.regions):
             table[np.flatnonzero(np.arange(UNLABELLED) & 1 << bit)[:, None], sorted(kind)] = True
         table[0] = True
         return table

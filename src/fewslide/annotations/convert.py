@@ -12,14 +12,21 @@ from fewslide.slides.rasters import UNLABELLED, Raster
 
 
 class ShapeRaster:
-    """Polygons painted on demand, in the order given."""
+    """Polygons painted on demand, in the order given, over another raster or over nothing."""
 
-    def __init__(self, polygons: Sequence[shapely.Geometry] | np.ndarray, values: Sequence[int]) -> None:
+    def __init__(
+        self,
+        polygons: Sequence[shapely.Geometry] | np.ndarray,
+        values: Sequence[int],
+        beneath: Raster | None = None,
+    ) -> None:
         self._tree = shapely.STRtree(polygons)
-        self._values = list(values)
+        self._values, self._beneath = list(values), beneath
 
     def read(self, scale: float, window: Window) -> np.ndarray:
         pixels = np.full((window.height, window.width), UNLABELLED, np.uint8)
+        if self._beneath:
+            pixels[:] = self._beneath.read(scale, window)
         left, top, right, bottom = window.level0(scale)
         near = np.sort(self._tree.query(shapely.box(left, top, right, bottom)))
         clipped = shapely.clip_by_rect(self._tree.geometries[near], left, top, right, bottom)
@@ -30,7 +37,8 @@ class ShapeRaster:
         return pixels
 
     def touches(self, bounds: Bounds) -> bool:
-        return bool(len(self._tree.query(shapely.box(*bounds), predicate="intersects")))
+        near = self._tree.query(shapely.box(*bounds), predicate="intersects")
+        return bool(len(near) or (self._beneath and self._beneath.touches(bounds)))
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,24 @@ class Boxes:
 
 
 @dataclass(frozen=True)
+class Strokes:
+    """The area under each stroke, and its class."""
+
+    polygons: np.ndarray = field(default_factory=lambda: np.zeros(0, object))
+    classes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """UNLABELLED for a stroke of no class, such as one on a detector's background."""
+
+    def __len__(self) -> int:
+        return len(self.polygons)
+
+    def extended(self, polygons: np.ndarray, classes: np.ndarray) -> Strokes:
+        return Strokes(np.concatenate([self.polygons, polygons]), np.concatenate([self.classes, classes]))
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.classes, minlength=classes)[:classes]
+
+
+@dataclass(frozen=True)
 class Labels:
     """A slide's labels. `area` holds classes or, for detection, 0 where `boxes` are complete."""
 
@@ -77,6 +95,14 @@ class Labels:
     """For a segmenter's prediction: the probability of each pixel's class in percent, on a coarse grid."""
     complete: CompleteArea | None = None
     """For drawn annotations: where amounts can be measured, since everything there is marked."""
+    strokes: Strokes = field(default_factory=Strokes)
+    """They are painted in `area` too."""
+    dense: Raster | None = None
+    """`area` without strokes, single objects and regions for some classes, where it may hold such."""
+
+    @property
+    def dense_area(self) -> Raster:
+        return self.dense or self.area
 
     def save(self, folder: Path, view: View) -> None:
         write_mask(folder / "area.tif", self.area, view, pyramid=False)

@@ -9,7 +9,7 @@ import shapely
 from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.geojson_writer import GRID_PX, snap_to_grid
 from fewslide.annotations.limits import MAX_COORDINATE, require_plausible
-from fewslide.annotations.shapes import polygons_of
+from fewslide.annotations.shapes import WIDTH, Shape, polygons_of, under_stroke
 from fewslide.errors import InputError
 
 MAX_NAME_LENGTH = 100
@@ -36,9 +36,13 @@ class Mark:
     def area(self) -> shapely.Geometry:
         """The polygon that the mark covers. It is empty for a point or line without a width."""
         if self.width_px and self.is_stroke:
-            return self.geometry.buffer(self.width_px / 2, quad_segs=4)
+            return under_stroke(self.geometry, self.width_px)
         polygons = polygons_of(self.geometry)
         return shapely.union_all(polygons) if len(polygons) else shapely.Polygon()
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.geometry, self.name, marks={WIDTH: self.width_px} if self.width_px else {})
 
 
 def checked(mark: Mark, slide_size: tuple[int, int]) -> Mark:

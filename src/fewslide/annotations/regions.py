@@ -9,7 +9,7 @@ import shapely
 
 from fewslide.annotations.conventions import EMPTY, Conventions, normalise_name
 from fewslide.annotations.shapes import Shape, owned_polygons, parts_of, polygons_of
-from fewslide.errors import InputError
+from fewslide.errors import InputError, agreeing
 from fewslide.slides.slide import Slide
 
 SUGGESTION_MARK = "fewslide suggestion"
@@ -66,9 +66,11 @@ def find_regions(
         else:
             complete.append(area)
     if lines and not (complete or boundaries or unnamed or for_classes):
+        faulty = agreeing(
+            lines, "of its regions is a point or an open line", "of its regions are points or open lines"
+        )
         raise InputError(
-            f"{lines} of its regions are points or open lines, so the annotated area is not known. "
-            "Draw each as a rectangle or a closed outline."
+            f"{faulty}, so the annotated area is not known. Draw each as a rectangle or a closed outline."
         )
     skipped["are regions without an area"] += lines
     inner = shapely.STRtree([*complete, *unnamed])

@@ -41,13 +41,26 @@ class Shape(NamedTuple):
     """True for a line that is an outline of its own, unless it joins other strokes."""
     pieces: tuple[int, ...] = ()
     """For a line that was joined from several: the number of vertices in each."""
+    is_ruler: bool = False
+    """True for a line that measures or points, and so is neither a stroke nor part of an outline."""
 
     def stroke_width(self, usual_px: float) -> float | None:
         """Return the width of a line, or of a point that states one. Other shapes are no strokes."""
         dimensions, stated = shapely.get_dimensions(self.geometry), self.marks.get(WIDTH, 0)
         if dimensions < 2 and 0 < stated <= MAX_COORDINATE:
             return stated
-        return usual_px if dimensions == 1 else None
+        return usual_px if dimensions == 1 and not self.is_ruler else None
+
+    def widened(self, usual_px: float) -> Geometry:
+        """Return the area under a stroke, without the gaps between its pieces, or else the geometry."""
+        if not (width := self.stroke_width(usual_px)):
+            return self.geometry
+        drawn = self.geometry
+        if len(self.pieces) > 1:
+            drawn = shapely.MultiLineString(
+                np.split(shapely.get_coordinates(drawn), np.cumsum(self.pieces)[:-1])
+            )
+        return under_stroke(drawn, width)
 
 
 @dataclass
@@ -130,6 +143,10 @@ def owned_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def polygons_of(geometry: Geometry | np.ndarray) -> np.ndarray:
     """The valid polygons in any geometries."""
     return owned_polygons(np.atleast_1d(np.array(geometry, dtype=object)))[0]
+
+
+def under_stroke(line: Geometry, width_px: float) -> Geometry:
+    return line.buffer(width_px / 2, quad_segs=4)
 
 
 def outline(xy: np.ndarray) -> shapely.Geometry:

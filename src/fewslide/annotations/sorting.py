@@ -9,10 +9,11 @@ import shapely
 
 from fewslide.annotations.conventions import IGNORE, REJECTED, Conventions, normalise_name
 from fewslide.annotations.copies import find_originals
+from fewslide.annotations.marks import Mark
 from fewslide.annotations.predictions import drop_unreviewed
 from fewslide.annotations.regions import Regions, find_regions
-from fewslide.annotations.shapes import Drawing, parts_of, polygons_of
-from fewslide.errors import InputError, did_you_mean
+from fewslide.annotations.shapes import STROKE_WIDTH, Drawing, Shape, parts_of, polygons_of
+from fewslide.errors import InputError, agreeing, did_you_mean
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
@@ -36,10 +37,21 @@ class Annotation:
     """For each geometry, whether it marks a detection as false. Its value is UNLABELLED."""
     is_review: bool = False
     """True where the marks answer single detections, and so say nothing of what lies between them."""
+    shapes: Sequence[Shape] = ()
+    """The shape of each geometry."""
+
+    def widened(self, slide: Slide, mpp: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the geometries with each stroke as the area under it, and which of them are strokes."""
+        usual_px = STROKE_WIDTH * mpp / slide.mpp
+        geometries, is_stroke = self.geometries.copy(), np.zeros(len(self.geometries), bool)
+        for index in np.flatnonzero(shapely.get_dimensions(geometries) < 2):
+            if self.shapes[index].stroke_width(usual_px):
+                geometries[index], is_stroke[index] = self.shapes[index].widened(usual_px), True
+        return geometries, is_stroke
 
     def uncertain_areas(self, point_size_px: float = 0) -> np.ndarray:
         """Return the areas that may not be background: hulls of open lines, and shapes without a class."""
-        parts, strays = parts_of(self.geometries)[0], parts_of(self.regions.strays)[0]
+        parts, strays = parts_of(self.geometries[~self.is_rejected])[0], parts_of(self.regions.strays)[0]
         points = shapely.get_dimensions(strays) == 0
         strays[points] = shapely.buffer(strays[points], point_size_px / 2, cap_style="square")
         hulls = shapely.convex_hull(parts[shapely.get_dimensions(parts) == 1])
@@ -51,7 +63,8 @@ class Annotation:
         if (differ := np.flatnonzero(values != values[originals])).size:
             first, (x, y) = differ[0], shapely.bounds(parts[differ[0]])[:2]
             raise InputError(
-                f"{len(differ)} shapes are in it twice, under different classes, such as the "
+                f"{agreeing(len(differ), 'shape is', 'shapes are')} in it twice, under different classes, "
+                "such as the "
                 f"{classes[values[originals[first]]]} and the {classes[values[first]]} "
                 f"at ({x:.0f}, {y:.0f}). Delete the wrong one of each pair."
             )
@@ -97,8 +110,9 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
     used = len(values) + len(regions)
     if skipped[_OUTSIDE] > used / 4:
         raise InputError(
-            f"{skipped[_OUTSIDE]} of its shapes lie outside {slide.path.name} "
-            f"({slide.size[0]} x {slide.size[1]} px). Check that the files belong together."
+            f"{agreeing(skipped[_OUTSIDE], 'of its shapes lies', 'of its shapes lie')} outside "
+            f"{slide.path.name} ({slide.size[0]} x {slide.size[1]} px). "
+            "Check that the files belong together."
         )
     marks = geometries[[index for index, value in values.items() if value != UNLABELLED]]
     found = find_regions([drawing.shapes[i] for i in regions + unnamed], marks, slide, conventions, skipped)
@@ -111,11 +125,13 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
     if found.unclassified:
         drawing.doubts.append(
             f"{found.unclassified} outlines without a class surround marks, and were taken for regions."
+            if found.unclassified > 1
+            else "1 outline without a class surrounds marks, and was taken for a region."
         )
     if cut := _mostly_outside(geometries[list(values)], slide):
         drawing.doubts.append(
-            f"{cut} shapes lie mostly outside the slide, and were cut at its edge. "
-            "Check that they were drawn on this scan, at its full size."
+            f"{agreeing(cut, 'shape lies', 'shapes lie')} mostly outside the slide, and what is outside was "
+            "cut off. Check that the file was drawn on this scan, at its full size."
         )
     rejected = [value == UNLABELLED and _is_rejected(drawing.shapes[i].name) for i, value in values.items()]
     return Annotation(
@@ -127,7 +143,13 @@ def sort_shapes(drawing: Drawing, slide: Slide, conventions: Conventions, correc
         skipped,
         np.array(rejected, bool),
         any(rejected) or left_unreviewed,
+        [drawing.shapes[index] for index in values],
     )
+
+
+def sort_marks(marks: Sequence[Mark], slide: Slide, conventions: Conventions) -> Annotation:
+    """Sort the viewer's marks, and keep their order."""
+    return sort_shapes(Drawing([mark.shape for mark in marks]), slide, conventions, corrected=False)
 
 
 def _is_rejected(name: str | None) -> bool:

@@ -9,7 +9,7 @@ import shapely
 from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.copies import find_originals
 from fewslide.annotations.limits import require_plausible
-from fewslide.annotations.shapes import Shape, polygons_of
+from fewslide.annotations.shapes import WIDTH, Shape, polygons_of
 
 OWN_GAP = 0.15
 """The widest gap that is closed between the ends of one stroke, as a share of its length."""
@@ -32,9 +32,13 @@ def is_closed(xy: np.ndarray) -> bool:
 
 
 def join_strokes(shapes: Sequence[Shape]) -> list[Shape]:
-    """Turn the lines of one class whose ends meet in a ring into an outline, in any order and direction."""
+    """Turn the lines of one class whose ends meet in a ring into an outline, in any order and direction.
+
+    A ruler, or a line that states its width, is left as it is.
+    """
     geometries = np.array([shape.geometry for shape in shapes], dtype=object)
     is_line = (shapely.get_dimensions(geometries) == 1) & ~shapely.is_empty(geometries)
+    is_line &= np.array([WIDTH not in shape.marks and not shape.is_ruler for shape in shapes], bool)
     if not is_line.any():
         return list(shapes)
     require_plausible(geometries)
@@ -48,24 +52,26 @@ def join_strokes(shapes: Sequence[Shape]) -> list[Shape]:
         kept = kept[find_originals(lines[kept]) == np.arange(len(kept))]
         owners = np.array(indices)[owners[kept]]
         closes = [shapes[owner].closes_itself for owner in owners]
-        for first, geometry in _joined(lines[kept], closes):
-            results[owners[first]].append(shapes[owners[first]]._replace(geometry=geometry))
+        for first, geometry, pieces in _joined(lines[kept], closes):
+            results[owners[first]].append(shapes[owners[first]]._replace(geometry=geometry, pieces=pieces))
     return [shape for result in results for shape in result]
 
 
-def _joined(lines: np.ndarray, closes: Sequence[bool]) -> Iterator[tuple[int, shapely.Geometry]]:
-    """Each outline or open line, with the index of a stroke in it."""
+def _joined(
+    lines: np.ndarray, closes: Sequence[bool]
+) -> Iterator[tuple[int, shapely.Geometry, tuple[int, ...]]]:
+    """Yield the index of a stroke in each outline or open line, its geometry, and its `Shape.pieces`."""
     vertices = [shapely.get_coordinates(line) for line in lines]
     partners = _pair_ends(vertices, shapely.length(lines))
     for ends, is_ring in _chains(partners, len(lines)):
         strokes = [vertices[end // 2][:: -1 if end % 2 else 1] for end in ends]
         if is_ring and _encloses_area(strokes):
-            yield ends[0] // 2, shapely.polygons(np.concatenate(strokes))
+            yield ends[0] // 2, shapely.polygons(np.concatenate(strokes)), ()
         elif is_ring or any(closes[end // 2] for end in ends):
             for index in (end // 2 for end in ends):
-                yield index, shapely.polygons(vertices[index]) if closes[index] else lines[index]
+                yield index, shapely.polygons(vertices[index]) if closes[index] else lines[index], ()
         else:
-            yield ends[0] // 2, shapely.linestrings(np.concatenate(strokes))
+            yield ends[0] // 2, shapely.linestrings(np.concatenate(strokes)), tuple(map(len, strokes))
 
 
 def _pair_ends(vertices: Sequence[np.ndarray], lengths: np.ndarray) -> dict[int, int]:
@@ -105,8 +111,13 @@ def _chains(partners: dict[int, int], count: int) -> Iterator[tuple[list[int], b
             yield ends, start in partners
 
 
+def _solidity(ring: shapely.Geometry) -> float:
+    """Return the share of its convex hull that an outline encloses."""
+    return shapely.area(polygons_of(ring)).sum() / (ring.convex_hull.area or 1)
+
+
 def _encloses_area(strokes: Sequence[np.ndarray]) -> bool:
-    """Whether a ring of strokes has an inside, unlike a line that doubles back or two parallel lines."""
+    """Whether a ring of strokes has an inside, unlike a zigzag, a hairpin or two parallel lines."""
     xy = np.concatenate(strokes)
     if len(xy) < 4:
         return False
@@ -115,6 +126,9 @@ def _encloses_area(strokes: Sequence[np.ndarray]) -> bool:
     width = 2 * shapely.area(polygons_of(ring)).sum() / (ring.length or 1)
     if len(strokes) == 1:
         gap = np.linalg.norm(xy[0] - xy[-1])
-        return bool(width > 0.002 * ring.length and gap < 0.6 * np.linalg.norm(np.ptp(xy, axis=0)))
+        is_zigzag = gap > 4 * width and not is_closed(xy) and _solidity(ring) < 0.6
+        return bool(
+            not is_zigzag and width > 0.002 * ring.length and gap < 0.6 * np.linalg.norm(np.ptp(xy, axis=0))
+        )
     lines = [shapely.linestrings(stroke) for stroke in strokes]
     return bool(0.5 * width > shapely.distance(lines, [*lines[1:], lines[0]]).max())

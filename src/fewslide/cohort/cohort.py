@@ -11,8 +11,10 @@ import numpy as np
 
 from fewslide.annotations.class_masks import class_masks
 from fewslide.annotations.formats import class_list_of
+from fewslide.annotations.marks import Mark
 from fewslide.annotations.mask_values import inferred_aliases
-from fewslide.errors import InputError, Problems, listed
+from fewslide.cohort.marked import marks_by_row
+from fewslide.errors import InputError, Problems, agreeing, listed, located
 from fewslide.files import digest
 from fewslide.progress import say, track
 from fewslide.slides.damage import DamagedSlideError
@@ -61,14 +63,15 @@ class Cohort:
         notes: list[str] = []
         with problems.catching("The masks"):
             study = _with_inferred_aliases(study, notes)
+        marks = marks_by_row(study, problems, notes)
         annotated, unannotated, test = list[Sample](), list[Row](), list[Sample]()
         unlabelled, unscored = 0, []
         for row in track(study.rows, "Reading annotations", quiet=True):
             try:
-                sample = _read_sample(row, study.settings, notes)
+                sample = _read_sample(row, marks.get(row, []), study, notes)
             except InputError as error:
-                damage = isinstance(error, DamagedSlideError) and row.is_spare
-                problems.add(f"{row.place}: {row.annotations and row.annotations.name}", error, damage=damage)
+                damage = isinstance(error.__cause__, DamagedSlideError) and row.is_spare and row not in marks
+                problems.add(row.place, error, damage=damage)
                 continue
             if row.split == "train":
                 if sample:
@@ -86,7 +89,10 @@ class Cohort:
                 test.append(sample)
         notes.extend(unscored)
         if unlabelled:
-            notes.append(f"{unlabelled} test slides have no labels, and were not used.")
+            unused = agreeing(
+                unlabelled, "test slide has no labels, and was", "test slides have no labels, and were"
+            )
+            notes.append(f"{unused} not used.")
         unverified = {row.site for row in study.rows} - {sample.row.site for sample in test}
         return cls(
             annotated,
@@ -161,34 +167,59 @@ def slide_key(row: Row) -> tuple[str, float]:
 def _with_inferred_aliases(study: Study, notes: list[str]) -> Study:
     """Return the study with the aliases that can be inferred from all its masks together."""
     settings, paths = study.settings, [row.annotations for row in study.rows if row.annotations]
-    aliases = inferred_aliases(paths, TASKS[settings.task].labels.mask_conventions(settings))
+    added = study.marks.added_classes() if study.marks else []
+    # What a mask's values mean depends on the number of classes, which the viewer must not change.
+    own = settings.model_copy(update={"classes": [name for name in settings.classes if name not in added]})
+    if added and paths:
+        notes.append(
+            f"The viewer added to the classes: {', '.join(added)}. Where the annotation files are complete, "
+            "they count as complete for these too, so mark them there."
+        )
+    aliases = inferred_aliases(
+        paths, TASKS[settings.task].labels.mask_conventions(own if own.classes else settings)
+    )
     if aliases:
         meanings = ", ".join(f"{value} for {name}" for value, name in aliases.items())
         notes.append(f"The masks' values were taken to be {meanings}. Aliases can say otherwise.")
     return replace(study, settings=settings.model_copy(update={"aliases": settings.aliases | aliases}))
 
 
-def _read_sample(row: Row, settings: Settings, notes: list[str]) -> Sample | None:
+def _read_sample(row: Row, marks: Sequence[Mark], study: Study, notes: list[str]) -> Sample | None:
     """Return the row with its labels, or None if it has none."""
-    labels = TASKS[settings.task].labels.read_labels(row, settings, notes) if row.annotations else None
+    settings, part = study.settings, TASKS[study.settings.task].labels
+    labels, masks, files = None, dict[str, Path](), list[_FileSummary]()
+    if row.annotations:
+        with located(row.annotations.name):
+            labels = part.read_labels(row, settings, notes)
+            if labels and row.slide.reader.has_rotation_tag:
+                raise InputError(
+                    f"{row.name} has a rotation tag, which some annotation tools follow and others do not. "
+                    "Save it upright, without the tag, and check its annotations."
+                )
+    if labels and row.annotations:
+        masks = class_masks(row.annotations)
+        paths = (*(masks.values() or [row.annotations]), class_list_of(row.annotations))
+        files = [_summary(path, path.stat().st_mtime_ns) for path in paths if path]
+    if marks and study.marks:
+        with located(study.marks.path(row.slide).name):
+            labels = part.with_marks(labels, marks, row, settings, notes)
     if not labels:
         return None
-    if row.slide.reader.has_rotation_tag:
-        raise InputError(
-            f"{row.name} has a rotation tag, which some annotation tools follow and others do not. "
-            "Save it upright, without the tag, and check its annotations."
-        )
-    assert row.annotations
-    listing = class_list_of(row.annotations)
-    masks = class_masks(row.annotations)
-    labelled = masks.values() or [row.annotations]
-    files = [_summary(path, path.stat().st_mtime_ns) for path in (*labelled, listing) if path]
     meaning = settings.model_dump(include={"task", "classes", *Labelling.model_fields})
-    key = digest(
-        [slide_key(row), [file.digest for file in files], list(masks), meaning, row.corrected, row.complete]
+    inputs = [
+        slide_key(row),
+        [file.digest for file in files],
+        list(masks),
+        meaning,
+        row.corrected,
+        row.complete,
+    ]
+    if marks or labels.strokes:  # The working resolution gives a stroke its usual width.
+        inputs += [settings.mpp, [(mark.name, mark.geometry.wkb_hex, mark.width_px) for mark in marks]]
+    from_model = bool(files) and files[0].has_predictions
+    return Sample(
+        row, labels, digest(inputs), catch_all=tuple(part.classes_on_glass(settings)), from_model=from_model
     )
-    catch_all = TASKS[settings.task].labels.classes_on_glass(settings)
-    return Sample(row, labels, key, catch_all=tuple(catch_all), from_model=files[0].has_predictions)
 
 
 class _FileSummary(NamedTuple):

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from fewslide.annotations.labels import Labels
 from fewslide.cohort.cohort import COUNTING_WINDOW, Cohort, amounts
 from fewslide.inference.scoring import labelled_tissue_mm2
 from fewslide.slides.rasters import Area
@@ -26,6 +28,11 @@ def class_table(cohort: Cohort, settings: Settings) -> Counts:
             )
             unit, amount = TASKS[settings.task].labels.in_units(float(column.sum()), window_mm2)
             cells[f"{split} {unit}"] = amount
+        strokes = sum(sample.labels.strokes.counts(len(counts)) for sample in samples) + np.zeros(
+            len(counts), int
+        )
+        for cells, count in zip(counts.values(), strokes.tolist() if strokes.any() else (), strict=False):
+            cells[f"{split} strokes"] = count
     return counts
 
 
@@ -49,10 +56,16 @@ def site_table(cohort: Cohort) -> Counts:
 def slide_table(cohort: Cohort, settings: Settings, tissues: Mapping[Row, Area]) -> Counts:
     heading = f"{TASKS[settings.task].words.known_area} mm²"
     counts: Counts = {}
-    for sample in cohort.annotated + cohort.test:
+    samples = cohort.annotated + cohort.test
+    has_strokes = any(sample.labels.strokes for sample in samples)
+    for sample in samples:
+        strokes = {"Strokes": len(sample.labels.strokes)} if has_strokes else {}
+        if TASKS[settings.task].labels.HAS_OBJECTS:
+            sample = replace(sample, labels=Labels(sample.labels.dense_area))
         tissue, labelled = labelled_tissue_mm2(sample.labels.area, tissues[sample.row], sample.row.slide)
         counts[sample.row.name] = {
             heading: round(float(amounts([sample], settings)[-1]) * (settings.mpp / 1000) ** 2, 3),
             "% of tissue": round(100 * labelled / tissue) if tissue else 0,
+            **strokes,
         }
     return counts

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewslide.annotations.labels import Labels
 from fewslide.cohort.cohort import Cohort
-from fewslide.errors import InputError, Problems
+from fewslide.errors import InputError, Problems, agreeing
 from fewslide.files import recall
 from fewslide.inference.domain import Domain
 from fewslide.loading.study import gather_study
@@ -94,7 +94,7 @@ def inspect(path: Path, overrides: Mapping[str, Any] | None = None, *, to_train:
         try:
             found.look_at(row)
         except DamagedSlideError as error:
-            problems.add(row.place, error, damage=row.is_spare)
+            problems.add(row.place, error, damage=row.split == "test")
             cohort = cohort.without(row, problems.damaged)
             continue
         if (share := _share_off_tissue(sample.labels, found.tissue[row], study.settings)) > MAX_OFF_TISSUE:
@@ -209,13 +209,14 @@ def _note_resolutions(study: Study, notes: list[str]) -> None:
             )
     if coarse := [row.name for row in study.rows if row.slide.mpp > 1.5 * working]:
         notes.append(
-            f"{len(coarse)} slides, such as {coarse[0]}, are coarser than the working {working:g} µm/px, "
+            f"{agreeing(len(coarse), 'slide,', 'slides, such as')} {coarse[0]}, "
+            f"{'is' if len(coarse) == 1 else 'are'} coarser than the working {working:g} µm/px, "
             "and will be enlarged."
         )
     if overridden := [row.name for row in study.rows if row.mpp_given]:
         notes.append(
-            f"The mpp column, not the file, gives the resolution of {len(overridden)} slides, "
-            f"such as {overridden[0]}."
+            f"The mpp column, not the file, gives the resolution of "
+            f"{agreeing(len(overridden), 'slide,', 'slides, such as')} {overridden[0]}."
         )
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fewslide.errors import InputError, located
 from fewslide.study.cases import lookalikes
-from fewslide.study.config import TABLE, given_settings
+from fewslide.study.config import TABLE, given_settings, marks_of
 from fewslide.study.labelling import Labelling
 from fewslide.study.records import COLUMNS, read_records
 from fewslide.study.settings import Settings
@@ -54,7 +54,7 @@ def load_slide_list(path: Path, columns: Collection[str] = COLUMNS, with_setting
 
 
 def stand_ins_if_unannotated(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Return values for the required settings that a study without annotations or swarms leaves out.
+    """Return values for the required settings that a study without annotations, marks or swarms leaves out.
 
     With them it can be checked like any other. Return None for any other study, or one that cannot be read.
     """
@@ -62,9 +62,10 @@ def stand_ins_if_unannotated(path: Path, overrides: Mapping[str, Any]) -> dict[s
     try:
         given = given_settings(path, overrides)
         records = read_records(resolve(path.parent, str(given.get("slides", TABLE)).strip()), [])
+        has_marks = marks_of(path, overrides).has_marks()
     except InputError:
         return None
-    if given.get("swarms") or any("annotations" in cells for _, cells in records):
+    if has_marks or given.get("swarms") or any("annotations" in cells for _, cells in records):
         return None
     return {key: value for key, value in _STAND_INS.items() if key not in given}
 

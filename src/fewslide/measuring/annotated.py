@@ -46,7 +46,7 @@ class Annotations:
             objects, pieces = self._objects(labels.boxes, slide.mpp), find_tissue(slide, settings.tissue)
             searched = _OnTissue(labels.area, 0, pieces)
             return Layer(searched, scale, objects, limit, None, least_cover, pieces, notes=notes)
-        classes = labels.area
+        classes = labels.dense_area
         stained = find_stained(slide, settings.tissue) if settings.fill_class or least_cover else None
         if stained and settings.fill_class:
             classes = _OnTissue(classes, settings.class_index(settings.fill_class), stained)

@@ -1,7 +1,7 @@
 """The plan: what the settings leave open, decided once from the labels and the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,12 +11,16 @@ from fewslide.errors import InputError
 from fewslide.models.device import Device
 from fewslide.models.swarm_file import SwarmFile
 from fewslide.study.settings import Prediction, Settings, Training
-from fewslide.study.validation import choose_validation
+from fewslide.study.validation import choose_stroke_validation, choose_validation
 from fewslide.tasks import TASKS
+from fewslide.tasks.samples import Sample
 
 CPU_BATCH = 8
 CPU_MAX_BATCH_PIXELS = 8 * 256**2
 CPU_MAX_STEPS = 1200
+ENOUGH_FULL_CASES = 3
+"""With fewer fully annotated cases, training keeps them, and cases with strokes validate."""
+TILES_PER_STROKE = 4
 GPU_FACTOR = {"cpu": 1, "mps": 2, "cuda": 4}
 """Batches and steps both grow by this factor where there is the speed for it."""
 
@@ -43,28 +47,22 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
     if not cohort.annotated and not swarms:
         raise InputError(
             "No training slide is annotated. Fill in the annotations column for some train rows; "
-            "`fewslide suggest` chooses them. The method auto can also learn from other hospitals' swarms."
+            "`fewslide suggest` chooses them. Or paint in `fewslide view`. The method auto can also learn "
+            "from other hospitals' swarms."
         )
     task, training = TASKS[settings.task], settings.training
     in_case = {case: amounts(samples, settings) for case, samples in by_case(cohort.annotated).items()}
     if in_case:
         task.labels.check_classes(np.sum(list(in_case.values()), axis=0)[:-1], settings)
-    countable = {sample.row.case for sample in cohort.annotated if not sample.labels.is_scattered}
-    held_out = choose_validation(
-        {case: in_case[case][:-1] for case in countable},
-        settings.validation_share,
-        settings.seed,
-        cohort.unfit_to_score(),
-        task.calibration.ENOUGH_TO_CALIBRATE,
-        # A model that continues must get most of what is new to it.
-        most=len(countable - cohort.seen) // 2 if cohort.seen else None,
-    )
+    held_out = _validation_cases(settings, cohort, in_case)
     kept = [amount for case, amount in in_case.items() if case not in held_out]
     *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()
     pixels += sum(swarm.header.annotated_mm2 for swarm in swarms) * (1000 / settings.mpp) ** 2
 
     sizes, factor = task.training.sizes(cohort.annotated, settings.mpp), GPU_FACTOR[device.name]
     tile = training.tile or sizes.tile
+    trained = [sample for sample in cohort.annotated if sample.row.case not in held_out]
+    pixels += sum(_round_strokes(sample, settings, tile) for sample in trained)
     batch = training.batch or max(min(CPU_BATCH, CPU_MAX_BATCH_PIXELS // tile**2), 2) * factor
     steps = training.steps
     if steps is None and training.sampling == "random":
@@ -92,3 +90,39 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
         outlines=sizes.outlines and not settings.network.is_yolo,
         speed=factor,
     )
+
+
+def _validation_cases(settings: Settings, cohort: Cohort, in_case: Mapping[str, np.ndarray]) -> list[str]:
+    """Return the cases to hold out: fully annotated ones if there are enough, and else those with strokes."""
+    classes, unfit = len(settings.classes), cohort.unfit_to_score()
+    countable = {sample.row.case for sample in cohort.annotated if not sample.labels.is_scattered}
+    full = choose_validation(
+        {case: in_case[case][:-1] for case in countable},
+        settings.validation_share,
+        settings.seed,
+        unfit,
+        TASKS[settings.task].calibration.ENOUGH_TO_CALIBRATE,
+        # A model that continues must get most of what is new to it.
+        most=len(countable - cohort.seen) // 2 if cohort.seen else None,
+    )
+    strokes = {
+        case: np.sum([sample.labels.strokes.counts(classes) for sample in samples], axis=0)
+        for case, samples in by_case(cohort.annotated).items()
+        if case not in countable | cohort.seen
+    }
+    preferred = full if len(countable) >= ENOUGH_FULL_CASES else []
+    lacking = np.sum([np.zeros(classes), *(in_case[case][:-1] for case in preferred)], axis=0) == 0
+    stroked = choose_stroke_validation(
+        {case: counts for case, counts in strokes.items() if counts.any()},
+        settings.validation_share,
+        settings.seed,
+        unfit,
+        lacking,
+    )
+    return sorted([*preferred, *stroked]) or full
+
+
+def _round_strokes(sample: Sample, settings: Settings, tile: int) -> float:
+    """Return the working pixels round a slide's strokes. Training has those to learn, not only the lines."""
+    strokes = sample.labels.strokes.counts(len(settings.classes)).sum()
+    return min(strokes * TILES_PER_STROKE * tile**2, math.prod(sample.row.slide.at(settings.mpp).size))

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.labels import Labels
+from fewslide.models.colours import Colour
 from fewslide.report.html import counted, filled, jpeg
 from fewslide.slides.rasters import UNLABELLED, Area
 from fewslide.slides.slide import Slide
@@ -21,6 +22,8 @@ TOTAL_PIXELS = 24_000_000
 """The pixels of all thumbnails together, which keeps the page under 20 MB."""
 TISSUE_COLOUR = (40, 40, 40)
 REGION_COLOUR = (0, 200, 220)
+BACKGROUND_COLOUR = (120, 120, 120)
+"""That of a stroke without a class."""
 
 
 def thumbnail_side(count: int) -> int:
@@ -40,10 +43,19 @@ def annotated_thumbnail(
     draw_outline(small.picture, tissue.read(small.scale, small.window) != UNLABELLED, TISSUE_COLOUR)
     if labels:
         task.pictures.draw_annotations(small.picture, small.scale, labels, task.colours(settings))
-    rings = shapely.get_rings(shapely.get_parts(np.array(regions, dtype=object)))
-    lines = [(shapely.get_coordinates(ring) / small.scale).round().astype(np.int32) for ring in rings]
-    cv2.polylines(small.picture, lines, True, REGION_COLOUR, 2)
+        for value in np.unique(labels.strokes.classes).tolist():  # Most are thinner than a pixel here.
+            colour = BACKGROUND_COLOUR if value == UNLABELLED else task.colours(settings)[value]
+            _draw_rings(
+                small.picture, small.scale, labels.strokes.polygons[labels.strokes.classes == value], colour
+            )
+    _draw_rings(small.picture, small.scale, np.array(regions, dtype=object), REGION_COLOUR)
     return jpeg(small.picture, 70)
+
+
+def _draw_rings(picture: np.ndarray, scale: float, polygons: np.ndarray, colour: Colour) -> None:
+    rings = shapely.get_rings(shapely.get_parts(polygons))
+    lines = [(shapely.get_coordinates(ring) / scale).round().astype(np.int32) for ring in rings]
+    cv2.polylines(picture, lines, True, colour, 2)
 
 
 def render_checkup(contents: Mapping[str, Any]) -> str:

@@ -48,6 +48,7 @@ class AnnotationSummary:
         """The highest class number in a YOLO file that has no list of names."""
         self._mask_classes = MaskClasses(folder)
         self._masks = self._class_masks = self._boxed_images = self._boxes = self._points = self._rounded = 0
+        self._strokes = 0
         self._region_area = self._area_in_regions = 0.0
 
     def add(self, file: Path, slide: Slide) -> bool:
@@ -69,7 +70,9 @@ class AnnotationSummary:
                 self._highest = max(self._highest, _NUMBERED.index(name))
             else:
                 self._counts[name] += count
-        marks = np.array([shape.geometry for shape in marked], dtype=object)
+        others = [shape for shape in marked if not shape.stroke_width(1)]
+        self._strokes += len(marked) - len(others)
+        marks = np.array([shape.geometry for shape in others], dtype=object)
         outlines = [
             shape for shape in drawn if _ROLES.is_region(shape.name) or not normalise_name(shape.name or "")
         ]
@@ -130,6 +133,8 @@ class AnnotationSummary:
     def _for_task(self, classes: list[str], usual: float, notes: list[str]) -> list[Guess]:
         side = float(np.median(self._sides_um or [0]))
         small = bool(self._sides_um) and side < LARGEST_OBJECT_UM
+        if self._strokes > len(self._sides_um):
+            return self._segmentation(classes, usual, notes)
         if self._boxed_images > self._masks or (
             small and self._boxes + self._points > 0.8 * len(self._sides_um)
         ):

@@ -65,6 +65,9 @@ class MarkStore:
                 )
         return found
 
+    def has_marks(self) -> bool:
+        return any(len(MarksFile(path)) for path in self.files().values())
+
     def path(self, slide: Slide) -> Path:
         """Return where a slide's marks are, or will be. The hash of its content counts, and not its name."""
         ending = f".{slide.key}.geojson"
@@ -121,13 +124,16 @@ class MarkStore:
                 '{"task": "segment", "mpp": 1.0, "classes": ["Tumor"]}, with any of those keys.'
             ) from error
 
+    def added_classes(self) -> list[str]:
+        """Return the added classes, without those that the study has since got as a class or an alias."""
+        known, names = _conventions(self.own), self.settings().get("classes", [])
+        return list({normalise_name(name): name for name in names if not known.lists(name)}.values())
+
     def merged_settings(self) -> dict[str, Any]:
         """Return the study's settings with the added ones. Its own win, and its own classes come first."""
-        added, known = self.settings(), _conventions(self.own)
-        new = {normalise_name(name): name for name in added.pop("classes", []) if not known.lists(name)}
-        classes = self.own.get("classes", [])
-        more = {"classes": [*classes, *new.values()]} if new and isinstance(classes, list) else {}
-        return {**added, **self.own, **more}
+        classes, added = self.own.get("classes", []), self.added_classes()
+        more = {"classes": [*classes, *added]} if added and isinstance(classes, list) else {}
+        return {**self.settings(), **self.own, **more}
 
     def add_class(self, name: str) -> str:
         """Add a class after all others, and return its name without stray spaces."""

@@ -21,6 +21,7 @@ from fewslide.slides.formats.flat import FLAT_SUFFIXES
 from fewslide.slides.formats.tiff import TIFF_SUFFIXES
 from fewslide.slides.writers import is_predicted_mask
 from fewslide.study.appearance import has_one_band, is_picture_of, looks_like_mask
+from fewslide.study.marks import is_marks_file
 from fewslide.study.naming import SEPARATORS, bare_name, bare_stem, folded, stem_of, suggests_mask
 from fewslide.study.unused import Unused
 
@@ -64,7 +65,7 @@ class SortedFolder:
         self._folder = folder
         self.unused = Unused(folder)
         skipped: dict[Path, str] = {}
-        files = list_files(folder, skipped)
+        files = [path for path in list_files(folder, skipped) if not is_marks_file(path)]
         for path, reason in skipped.items():
             self.unused.add(path, f"left out: {reason}")
         self._exclude_outputs(files)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from fewslide.annotations.class_masks import CLASS_PLACEHOLDER, class_masks
-from fewslide.errors import InputError, Problems, did_you_mean, located
+from fewslide.errors import InputError, Problems, agreeing, did_you_mean, located
 from fewslide.progress import track
 from fewslide.slides.damage import WatchedSlide
 from fewslide.slides.finding import why_unreadable
@@ -60,7 +60,7 @@ class Row:
 
     @property
     def is_spare(self) -> bool:
-        """Whether training can go on without this slide: it is a test slide, or unannotated."""
+        """Whether the table lets training go on without this slide. `Cohort` also asks if it has marks."""
         return self.split == "test" or not self.annotations
 
 
@@ -79,7 +79,7 @@ def read_table(path: Path, notes: list[str], problems: Problems) -> list[Row]:
                 rows.append(row)
     if unnamed := sum("case" not in cells for _, cells in records):
         notes.append(
-            f"{unnamed} slides have no case, so each counts as a patient of its own. If any share a patient, "
+            f"{_without_case(unnamed)} If any slides share a patient, "
             "fill in the case column, or scores will be too high."
         )
     return rows
@@ -99,8 +99,13 @@ def read_every_row(path: Path, columns: Collection[str], notes: list[str]) -> li
             row = _row(place, cells, files, problems)
         rows.append(row or _faulty_row(place, cells, path.parent, problems))
     if unnamed := sum("case" not in cells for _, cells in records):
-        notes.append(f"{unnamed} slides have no case, so each counts as a patient of its own.")
+        notes.append(_without_case(unnamed))
     return rows
+
+
+def _without_case(count: int) -> str:
+    slides = agreeing(count, "slide has no case, so it", "slides have no case, so each")
+    return f"{slides} counts as a patient of its own."
 
 
 def _faulty_row(place: str, cells: dict[str, str], folder: Path, problems: Problems) -> FaultyRow:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.labels import Labels
+from fewslide.annotations.marks import Mark
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour, class_colours
 from fewslide.models.encoders import EncoderSpec
@@ -112,6 +113,11 @@ class LabelsPart(Protocol):
 
     def read_labels(self, row: Row, settings: Settings, notes: list[str]) -> Labels | None:
         """Read a row's annotations. An empty export gives None, which means unannotated."""
+
+    def with_marks(
+        self, labels: Labels | None, marks: Sequence[Mark], row: Row, settings: Settings, notes: list[str]
+    ) -> Labels | None:
+        """Lay the viewer's marks over the labels that `read_labels` gave, if any."""
 
     def mask_conventions(self, settings: Settings) -> Conventions:
         """Return what the values of a mask mean."""

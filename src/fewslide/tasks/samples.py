@@ -51,6 +51,8 @@ def rare(totals: np.ndarray) -> np.ndarray:
 def note_skipped(row: Row, skipped: dict[str, int], notes: list[str]) -> None:
     notes += [
         f"{row.name}: {count} shapes {reason}, and were not used."
+        if count > 1
+        else f"{row.name}: 1 shape was not used, like all that {reason}."
         for reason, count in skipped.items()
         if count
     ]

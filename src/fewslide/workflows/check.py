@@ -15,7 +15,7 @@ from shapely import Geometry
 from fewslide.annotations.outlines import read_outlines
 from fewslide.cohort.cohort import Cohort
 from fewslide.cohort.counts import Counts, class_table, site_table, slide_table
-from fewslide.errors import InputError
+from fewslide.errors import InputError, agreeing
 from fewslide.files import OutputFolder
 from fewslide.loading.checks import Inspection, check_unannotated, inspect
 from fewslide.loading.slide_list import stand_ins_if_unannotated
@@ -38,7 +38,7 @@ SLIDES_LISTED = 30
 """With more annotated slides than this, only the page lists them."""
 _NOTHING_TO_TRAIN = (
     "No slide is annotated, so the study serves `fewslide predict` and `fewslide measure`. To train, fill in "
-    "the annotations column for some rows: `fewslide suggest` chooses them."
+    "the annotations column for some rows, which `fewslide suggest` chooses, or paint in `fewslide view`."
 )
 
 
@@ -118,7 +118,7 @@ def check(
     with OutputFolder(Path(out)) as folder, folder.writing(PAGE) as path:
         path.write_text(render_checkup(vars(result) | shown), encoding="utf-8")
     if problems:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        count = agreeing(len(problems), "problem", "problems")
         raise InputError("\n".join([f"{count}. The counts and the notes are in {result.page}.", *problems]))
     return result
 
@@ -151,7 +151,9 @@ def _read_regions(found: Inspection, study: Study) -> dict[Row, list[Geometry]]:
                 counts.update(name or "outlines without a class" for name in areas)
     if counts:
         drawn = ", ".join(f"{name} on {count}" for name, count in counts.most_common())
-        found.notes.append(f"Regions to measure within, of {len(rows)} slides: {drawn}.")
+        found.notes.append(
+            f"Regions to measure within, of {agreeing(len(rows), 'slide', 'slides')}: {drawn}."
+        )
     return outlines
 
 
@@ -169,6 +171,7 @@ def _thumbnails(
                 (row, annotated_thumbnail(row.slide, side, tissue, labels.get(row), settings, outlines))
             )
     sample = f"{len(unannotated)} of the {len(cohort.unannotated)} unannotated slides"
+    sample = "The unannotated slide" if len(cohort.unannotated) == 1 else sample
     return dict(zip(("Annotated training slides", "Test slides", sample), groups, strict=True))
 
 

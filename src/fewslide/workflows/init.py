@@ -11,12 +11,13 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import KeyType, SingleKey
 
-from fewslide.errors import InputError, listed
+from fewslide.errors import InputError, agreeing, listed
 from fewslide.files import create, csv_text
 from fewslide.spreadsheets import misread_names
 from fewslide.study.config import TABLE
 from fewslide.study.guessing import Guess
 from fewslide.study.inventory import Inventory
+from fewslide.study.marks import MarkStore
 from fewslide.study.records import read_records
 from fewslide.study.study import STUDY
 from fewslide.study.unused import MOST_NAMED, Unused
@@ -39,7 +40,7 @@ class Draft:
     """What was assumed, left out, or left for the user to fill in. The study file repeats them."""
 
     def __str__(self) -> str:
-        counts = f"{self.slides} slides, {self.annotated} of them annotated."
+        counts = f"{agreeing(self.slides, 'slide', 'slides')}, {self.annotated} of them annotated."
         return "\n".join([*(f"Note: {note}" for note in self.notes), counts, f"Study: {self.study}"])
 
 
@@ -55,8 +56,12 @@ def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
     listing = _name_unused(inventory.unused, root, notes)
     notes += listed(inventory.faults).splitlines()
     notes += _notes_on_workbooks(root)
-    guesses = inventory.contents.guesses(inventory.slide_mpps, notes)
     annotated = sum(bool(row["annotations"]) for row in rows)
+    chosen = {} if annotated else MarkStore.of_study(root / STUDY, {}).settings()
+    if chosen.keys() == {"task", "classes", "mpp"}:
+        guesses = [Guess(key, value, "As chosen in the viewer.") for key, value in chosen.items()]
+    else:
+        guesses = inventory.contents.guesses(inventory.slide_mpps, notes)
     if project and not annotated:
         notes.append(
             f"The project's annotations have not been exported. Run `fewslide scripts` on it, run the export "
@@ -64,13 +69,14 @@ def init(folder: str | Path, *, slide_mpp: float | None = None) -> Draft:
         )
     if unknown := sum(map(math.isnan, inventory.slide_mpps)):
         notes.append(
-            f"{unknown} slides state no plausible resolution. Give their µm/px in the mpp column, "
-            "or to `fewslide init` with --slide-mpp."
+            f"{agreeing(unknown, 'slide states', 'slides state')} no plausible resolution. Give the µm/px "
+            "in the mpp column, or to `fewslide init` with --slide-mpp."
         )
     if unknown := sum(not row["case"] for row in rows):
         notes.append(
-            f"The files do not tell the patients of {unknown} slides. Fill in the case column: until then "
-            "each counts as a patient of its own, and if any share one, scores will be too high."
+            f"The files do not tell the patients of {agreeing(unknown, 'slide', 'slides')}. Fill in the "
+            "case column: until then each counts as a patient of its own, and if any share one, scores will "
+            "be too high."
         )
     if not any(row["split"].casefold() == "test" for row in rows):
         notes.append("No slide is set aside for testing. Put 'test' in the split column of some cases.")

@@ -39,7 +39,7 @@ def _shape(kind: str, xy: np.ndarray, name: str | None) -> Shape:
     if kind in ("dot", "pointset"):
         return Shape(shapely.multipoints(xy), name)
     if kind == "measurement":
-        return Shape(stroke(xy), name)
+        return Shape(stroke(xy), name, is_ruler=True)
     return Shape(stroke(xy), name, closes_itself=True) if is_pen_stroke(xy) else Shape(outline(xy), name)
 
 

@@ -16,6 +16,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 
 _KINDS = {"1": "rectangle", "2": "ellipse", "5": "points", "pin": "points"}
+_RULERS = ("3", "4", "arrow", "ruler")
 _FIELDS = ("layer", "attribute", "text")
 _UNNAMED_LAYER = re.compile(r"layer\d+")
 
@@ -94,7 +95,7 @@ def _shape(region: Element, xy: np.ndarray, name: str | None) -> Shape:
     if kind == "rectangle" and len(xy) == 2:
         return Shape(shapely.box(*xy.ravel()), name)
     if len(xy) < 3 or region.get("HasEndcaps") == "1":
-        return Shape(stroke(xy), name)
+        return Shape(stroke(xy), name, is_ruler=kind in _RULERS and len(xy) == 2)
     if is_closed(xy) or (kind == "rectangle" and len(xy) == 4):
         return Shape(outline(xy), name)
     # A pen leaves its line open. A script often leaves out a polygon's last side.

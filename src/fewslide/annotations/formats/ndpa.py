@@ -12,6 +12,8 @@ from fewslide.annotations.xml import XML_SUFFIXES, XmlDocument, number, read_xml
 from fewslide.errors import InputError
 from fewslide.slides.slide import Slide
 
+_RULERS = ("linearmeasure", "pointer")
+
 
 def _parse(xml: XmlDocument, slide: Slide, conventions: Conventions, outlines: bool) -> Drawing:
     stated = slide.reader.properties
@@ -36,20 +38,26 @@ def _parse(xml: XmlDocument, slide: Slide, conventions: Conventions, outlines: b
         for item in view.findall("annotation"):
             name = item.get("color") if conventions.label_field == "colour" else view.findtext("title")
             geometry = shapely.transform(_geometry(item, xml.vertices(item)), in_pixels)
-            drawing.shapes.append(Shape(geometry, (name or "").strip() or None))
+            drawing.shapes.append(
+                Shape(geometry, (name or "").strip() or None, is_ruler=_kind(item) in _RULERS)
+            )
     return drawing
+
+
+def _kind(item: Element) -> str:
+    return item.get("type", "").strip().casefold()
 
 
 def _geometry(item: Element, xy: np.ndarray) -> shapely.Geometry:
     def numbers(*tags: str) -> np.ndarray:
         return np.array([number(item.findtext(tag)) for tag in tags])
 
-    kind = item.get("type", "").strip().casefold()
+    kind = _kind(item)
     if kind == "circle":
         return ellipse(numbers("x", "y"), np.eye(2) * numbers("radius"))
     if kind == "pin":
         return shapely.points(numbers("x", "y"))
-    if kind in ("linearmeasure", "pointer"):
+    if kind in _RULERS:
         return stroke(numbers("x1", "y1", "x2", "y2").reshape(2, 2))
     return stroke(xy) if (item.findtext("closed") or "").strip() == "0" else outline(xy)
 

@@ -80,6 +80,7 @@ def shape_of(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Shape
         kind not in _MADE_BY_PROGRAM,
         PREDICTION_MARK in marks,
         marks,
+        is_ruler="arrowhead" in stated,
     )
 
 
