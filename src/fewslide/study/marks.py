@@ -25,7 +25,7 @@ from fewslide.study.table import resolve
 
 SETTINGS = "added-settings.json"
 _SUFFIX = ".marks"
-_FILE = re.compile(r"(?!\.).*\.(?P<key>[0-9a-f]{16})\.geojson")
+_FILE = re.compile(r"(?!\.).*\.(?P<key>[0-9a-f]{16})\.(?i:geojson)")
 _LOCK_SECONDS = 30
 
 
@@ -71,7 +71,7 @@ class MarkStore:
     def path(self, slide: Slide) -> Path:
         """Return where a slide's marks are, or will be. The hash of its content counts, and not its name."""
         ending = f".{slide.key}.geojson"
-        if self.folder.is_dir() and any(name.endswith(ending) for name in os.listdir(self.folder)):  # noqa: PTH208
+        if self.folder.is_dir() and any(name.lower().endswith(ending) for name in os.listdir(self.folder)):  # noqa: PTH208
             with suppress(KeyError):
                 return self.files()[slide.key]
         return self.folder / ((slide.path.stem.lstrip(".")[:50] or "slide") + ending)
