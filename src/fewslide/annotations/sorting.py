@@ -44,7 +44,7 @@ class Annotation:
         """Return the geometries with each stroke as the area under it, and which of them are strokes."""
         usual_px = STROKE_WIDTH * mpp / slide.mpp
         geometries, is_stroke = self.geometries.copy(), np.zeros(len(self.geometries), bool)
-        for index in np.flatnonzero(shapely.get_dimensions(geometries) < 2):
+        for index in np.flatnonzero(shapely.get_dimensions(geometries) < 2).tolist():
             if self.shapes[index].stroke_width(usual_px):
                 geometries[index], is_stroke[index] = self.shapes[index].widened(usual_px), True
         return geometries, is_stroke
