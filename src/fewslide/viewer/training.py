@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from fewslide.errors import InputError
+from fewslide.errors import InputError, located
 from fewslide.files import absolute, atomic, read_json
-from fewslide.study.config import given_settings
-from fewslide.viewer.training_folder import next_run, numbered_runs, results_in
+from fewslide.study.config import given_settings, marks_of
+from fewslide.viewer.training_folder import copy_marks, next_run, numbered_runs, results_in
 
 STATE, LOG = "job.json", "job.log"
 _CHILD = sys.executable, "-P", "-m", "fewslide.viewer.training_process"
@@ -104,14 +104,16 @@ class Training:
         return next((results for results in every if "measure_page" in results), {})
 
     def _start_child(self) -> None:
-        device = given_settings(self._study, self._settings).get("device", "auto")
+        with located(self._study):
+            device = given_settings(self._study, self._settings).get("device", "auto")
         run, unfinished = next_run(self.folder)
+        settings = self._settings | {"marks": copy_marks(marks_of(self._study, self._settings), run)}
         job = {"study": self._study, "run": run, "unfinished": unfinished, "device": device}
         with (run / LOG).open("ab") as log:
             child = subprocess.Popen(_CHILD, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         self._child, self._is_cancelled = child, False
         self._keep(TrainingState("running", "train", run=run))
-        arguments = child, job | {"settings": self._settings}
+        arguments = child, job | {"settings": settings}
         self._follower = threading.Thread(target=self._follow, args=arguments, name="training", daemon=True)
         self._follower.start()
 
