@@ -1,20 +1,23 @@
-"""Train on suggested regions, and on random draws of as many cases and regions.
+"""Score the live model on the true labels of suggested regions, and of as many random ones.
 
 Labels are hidden while choosing. Each row of the study must be annotated, and no larger than a region.
-Other arguments go to `fewslide train`.
 """
 
 import argparse
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from measure import run_command
+from annotator import labelled_study
+from scoring_live import dice
 from studies import write_study
 
 import fewslide
-from fewslide.loading.study import load_study
+from fewslide.annotations.convert import ShapeRaster
+from fewslide.annotations.labels import Labels
+from fewslide.live.model import LiveModel, LiveSettings
+
+NOTHING = Labels(ShapeRaster([], []))
 
 
 def drawn_like(chosen, rows, seed):
@@ -23,34 +26,53 @@ def drawn_like(chosen, rows, seed):
     by_case = {row.case: [other for other in rows if other.case == row.case] for row in rows}
     for count in sorted((len(case["regions"]) for case in chosen), reverse=True):
         own = by_case.pop(rng.choice([case for case, own in by_case.items() if len(own) >= count]))
-        drawn += [own[index].name for index in rng.permutation(len(own))[:count]]
+        drawn += [own[index] for index in rng.permutation(len(own))[:count]]
     return drawn
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=Path)
-    parser.add_argument("-n", type=int, required=True)
+    parser.add_argument("truth", type=Path, help="a study whose rows all have their true labels")
+    parser.add_argument("--split", type=Path, help="a study that gives the rows to use, and their splits")
+    parser.add_argument("-n", type=int, nargs="+", default=[5, 10], help="the numbers of cases")
+    parser.add_argument("--seeds", type=int, default=3, help="of suggest; each gets three random draws")
     parser.add_argument("--out", type=Path, required=True)
-    options, passed_on = parser.parse_known_args()
-    rows, out = load_study(options.study).rows, options.out.resolve()
-    train = [row for row in rows if row.split == "train"]
+    given = parser.parse_args()
+    study, truth = labelled_study(given.truth, given.split)
+    out, train = (
+        given.out.resolve(),
+        {row: replace(row, annotations=None) for row in truth if row.split == "train"},
+    )
+    hidden = write_study(given.truth, train.values(), out / "hidden")
+    by_path = {str(row.slide.path.resolve()): row for row in train}
+    model = LiveModel(list(train.values()), LiveSettings.of(study), out / "suggest/stages/features")
+    model.wait(whole_sample=True)
 
-    def study_with(names, folder):
-        shown = [r if r.split == "test" or r.name in names else replace(r, annotations=None) for r in rows]
-        return write_study(options.study, shown, folder)
+    def score(rows):
+        for row in rows:
+            model.set_annotations(train[row], truth[row])
+        model.wait()
+        result = dice(model, study, truth)
+        for row in rows:
+            model.set_annotations(train[row], NOTHING)
+        model.wait()
+        return result
 
-    chosen = fewslide.suggest(study_with([], out / "hidden"), options.n, out / "suggest").results["cases"]
-    paths = {region["slide"] for case in chosen for region in case["regions"]}
-    suggested = [row.name for row in train if str(row.slide.path.resolve()) in paths]
-    arms = [("suggested", suggested, seed) for seed in range(3)]
-    for kind, names, seed in arms + [("random", drawn_like(chosen, train, seed), seed) for seed in range(5)]:
-        folder = out / f"{kind}-{options.n}-{seed}"
-        run_command("train", study_with(names, folder), "--out", folder / "run", "--seed", seed, *passed_on)
-        scores = json.loads((folder / "run/metrics.json").read_text())["test"]["classes"]
-        print(
-            kind, seed, len(names), "regions", {name: own["dice"] for name, own in scores.items()}, flush=True
-        )
+    scores = {(count, arm): [] for count in given.n for arm in ("suggested", "random")}
+    for seed in range(given.seeds):
+        # The first cases of a longer list are those of a shorter one.
+        cases = fewslide.suggest(hidden, max(given.n), out / "suggest", settings={"seed": seed}).results[
+            "cases"
+        ]
+        for count in given.n:
+            rows = [by_path[region["slide"]] for case in cases[:count] for region in case["regions"]]
+            scores[count, "suggested"].append(score(rows))
+            for draw in range(3):
+                scores[count, "random"].append(score(drawn_like(cases[:count], list(train), [seed, draw])))
+            print(f"seed {seed}: {len(rows)} regions of {count} cases", flush=True)
+    model.close()
+    for (count, arm), own in scores.items():
+        print(f"{count} cases, {arm}: {np.mean(own):.3f} (from {min(own):.3f} to {max(own):.3f})")
 
 
 if __name__ == "__main__":

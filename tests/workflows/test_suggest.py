@@ -1,49 +1,60 @@
 """`suggest`: what it chooses, and that its files come back as labels."""
 
 import shutil
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import shapely
-import torch
-from helpers import BRIEF, TINY, read_shapes, table_of
+from helpers import BRIEF, TINY, noise, read_shapes, table_of, write_study
+from PIL import Image
 
 import fewslide
+from fewslide.annotations.marks import Mark
 from fewslide.cohort.cohort import Cohort
-from fewslide.evidence.coverage import Region, choose
 from fewslide.loading.study import load_study
+from fewslide.study.marks import MarkStore
+
+LOOKS = {"a": (200, 60, 90), "b": (60, 60, 170), "c": (190, 170, 60)}
 
 
-def regions(kinds):
-    """Cases whose regions each show one kind of tissue."""
-    noise = torch.Generator().manual_seed(0)
-    looks = torch.randn(8, 32, generator=noise)
-    return [
-        Region(SimpleNamespace(case=case), kind, looks[kind] + 0.2 * torch.randn(4, 32, generator=noise))
-        for case, own in kinds.items()
-        for kind in own
-    ]
+def study_of(folder, cases, annotated=()):
+    """Each case has a slide with a square of each named kind of tissue."""
+    table = ["slide,annotations,case,mpp"]
+    Image.new("L", (224, 224)).save(folder / "mask.png")
+    for seed, (case, kinds) in enumerate(cases.items()):
+        picture = np.hstack([np.full((224, 224, 3), LOOKS[kind], np.uint8) for kind in kinds])
+        Image.fromarray(picture + noise(picture.shape[1::-1], seed) // 8).save(folder / f"{case}.png")
+        table.append(f"{case}.png,{'mask.png' * (case in annotated)},{case},1")
+    return write_study(folder, "\n".join(table), extra="tissue = false")
 
 
-def test_each_common_kind_gets_a_case_before_an_oddity_does():
-    cohort = regions(
-        {"odd": [7], "b1": [1], "b2": [1], "b3": [1], "a1": [0], "a2": [0], "a3": [0], "a4": [0]}
+def suggested(study, n, **options):
+    return fewslide.suggest(study, n, study.parent / "out", settings=TINY, **options).results["cases"]
+
+
+def test_each_kind_of_tissue_gets_a_case_which_stands_for_the_others(tmp_path):
+    names = ["a1", "a2", "a3", "b1", "b2", "b3"]
+    cases = suggested(study_of(tmp_path, {name: name[0] for name in names}), 2)
+    assert sorted(sorted([case["case"], *case["stands_for"]]) for case in cases) == [names[:3], names[3:]]
+
+
+def test_tissue_that_is_neither_annotated_nor_marked_comes_first(tmp_path):
+    names = ["a0", "a1", "a2", "b0", "b1", "b2", "c1"]
+    study = study_of(tmp_path, {name: name[0] for name in names}, annotated=["a0"])
+    mark = Mark(
+        "00000000-0000-4000-8000-000000000000", "Stroma", shapely.LineString([(20, 99), (200, 99)]), 40
     )
-    first, second = choose(cohort, [], 2, 1)
-    assert (first.case[0], second.case[0]) == ("a", "b")
-    assert {"a1", "a2", "a3", "a4"} <= {first.case, *first.stands_for}
+    MarkStore.of_study(study).change(load_study(study).rows[3].slide, [mark])
+    cases = suggested(study, 7)
+    assert cases[0]["case"] == "c1" and {case["case"] for case in cases} == set(names[1:])
 
 
-def test_with_experts_the_case_that_none_resembles_comes_first():
-    *cohort, a, b = regions({"a1": [0], "a2": [0], "b1": [1], "b2": [1], "odd": [7], "A": [0], "B": [1]})
-    first, second = choose(cohort, [a, b], 2, 1)
-    assert first.case == "odd" and first.nearest_annotated[1] < second.nearest_annotated[1]
-    assert second.nearest_annotated[0] == second.case[0].upper()
-
-
-def test_a_cases_regions_differ_from_each_other():
-    (choice,) = choose(regions({"mixed": [0, 0, 0, 1], "a": [0], "a2": [0], "b": [1], "b2": [1]}), [], 1, 2)
-    assert choice.case == "mixed" and {region.window for region in choice.regions} == {0, 1}
+def test_a_cases_regions_differ_and_do_not_overlap(tmp_path, monkeypatch):
+    monkeypatch.setattr("fewslide.evidence.coverage.SIDE", 300)
+    (case,) = suggested(study_of(tmp_path, {"mixed": "aaaabb"}), 1, regions=9)
+    boxes = [shapely.box(own["left"], own["top"], own["right"], own["bottom"]) for own in case["regions"]]
+    assert {box.centroid.x < 896 for box in boxes[:2]} == {True, False}
+    assert shapely.union_all(boxes).area == sum(box.area for box in boxes)
 
 
 def test_it_needs_no_annotation_and_never_suggests_a_test_case(tumour_study, renamed, tmp_path, visit):
@@ -70,7 +81,7 @@ def test_it_needs_no_annotation_and_never_suggests_a_test_case(tumour_study, ren
 def test_prefilled_regions_become_labels_once_they_are_called_corrected(request, task, tmp_path, monkeypatch):
     names = {"segment": ("tumour_study", "swarm_run"), "detect": ("kidney_study", "detector_run")}[task]
     study, run = map(request.getfixturevalue, names)
-    monkeypatch.setattr("fewslide.evidence.survey.SIDE", 256)
+    monkeypatch.setattr("fewslide.evidence.coverage.SIDE", 256)
     folder = shutil.copytree(study.parent, tmp_path / "cohort")
     before = Cohort.read(load_study(folder))
     (case,) = fewslide.suggest(folder, 1, folder / "next", model=run.model, regions=2, settings=TINY).results[

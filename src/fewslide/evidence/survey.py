@@ -1,77 +1,84 @@
-"""Sampling a fixed number of a cohort's regions, and encoding them with a frozen encoder."""
+"""Encoding a bounded sample of the cases that `suggest` may choose, and of what is annotated."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
-import torch
-from safetensors.torch import load_file, save_file
-from torch.nn import functional
+from torch import Tensor
 
-from fewslide.cohort.cohort import Cohort, slide_key
-from fewslide.evidence.coverage import Region
-from fewslide.methods.auto.pool import sample_windows
-from fewslide.models.device import Device, on_cpu
-from fewslide.models.encoders import Encoder
-from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.cohort.cohort import Cohort
+from fewslide.errors import InputError
+from fewslide.live.examples import TileExamples
+from fewslide.live.features import TileFeatures
+from fewslide.live.head import Head
+from fewslide.live.labels import Annotations, TileLabels, annotation_quotas
+from fewslide.live.sample import EncodedSample, SampleBuilder
+from fewslide.live.sampling import draw_tiles
+from fewslide.live.settings import LiveSettings
+from fewslide.live.tiles import SlideTile, TileGrid
+from fewslide.methods.auto.pool import in_turns
 from fewslide.progress import track
-from fewslide.slides.grid import Window
-from fewslide.slides.rasters import UNLABELLED, Raster
-from fewslide.slides.tissue import find_tissue
-from fewslide.stages.cache import Stages
 from fewslide.study.study import Study
 from fewslide.study.table import Row
+from fewslide.threads import prefetch
 
-SIDE = 896
-"""A region's side, in working pixels."""
-REDUCTION = 2
-"""Regions are encoded at half the working resolution, which costs a quarter and chose better cases."""
-GRID = 2
-REGIONS_OF_CASE, FEWEST_REGIONS, MOST_REGIONS = 8, 600, 2400
+FEWEST_TILES, MOST_TILES = 640, 2400
 
 
-def survey(study: Study, cohort: Cohort, stages: Stages) -> tuple[list[Region], list[Region]]:
-    """Return encoded regions of the unannotated cases, and of the annotated areas."""
-    settings = study.settings
-    encoder = Encoder.find(settings.encoder, settings.network.pretrained, study.folder)
-    features, device = Frozen(PatchFeatures, encoder, settings.device), Device.choose(settings.device)
-    annotated = {sample.row: sample for sample in cohort.annotated}
-    done = {row.case for row in annotated}
+@dataclass(frozen=True)
+class Survey:
+    settings: LiveSettings
+    sample: EncodedSample
+    examples: dict[SlideTile, TileExamples]
+    head: Head
 
-    @torch.inference_mode()
-    def encode(row: Row, windows: Sequence[Window], area: Raster, folder: Path) -> None:
-        view, found = row.slide.at(settings.mpp), {}
-        for index, window in enumerate(windows):
-            image = functional.avg_pool2d(device.images(view.read(window)[None]), REDUCTION, ceil_mode=True)
-            rows, columns = (max(round(GRID * side / SIDE), 1) for side in (window.height, window.width))
-            with device.autocast():
-                vectors = (
-                    functional.adaptive_avg_pool2d(features()(image[0]), (rows, columns)).flatten(1).T.cpu()
-                )
-            inside = torch.from_numpy(area.read(view.scale, window) != UNLABELLED).float()
-            shares = functional.adaptive_avg_pool2d(inside[None], (rows, columns)).flatten()
-            found[str(index)] = vectors[shares >= shares.max() / 2]
-        save_file(on_cpu(found), folder / "vectors.safetensors")
 
-    def regions(rows: Sequence[Row], area_of: Callable[[Row], Raster]) -> list[Region]:
-        budget = min(max(REGIONS_OF_CASE * len({row.case for row in rows}), FEWEST_REGIONS), MOST_REGIONS)
-        pool = sample_windows(rows, area_of, settings, (SIDE, 0), budget)
-        found = []
-        for row, windows in track(list(pool.items()), "Encoding regions"):
-            inputs = {
-                "slide": slide_key(row),
-                "mpp": settings.mpp,
-                "windows": windows,
-                "encoder": encoder.identity,
-            }
-            inputs["area"] = annotated[row].key if row in annotated else settings.tissue
-            stage = stages.run("survey", inputs, partial(encode, row, windows, area_of(row)), version=2)
-            vectors = load_file(stage.folder / "vectors.safetensors")
-            found += [Region(row, window, vectors[str(index)]) for index, window in enumerate(windows)]
-        return found
+def candidate_rows(cohort: Cohort) -> list[Row]:
+    """Return the training rows of the cases that have no annotation file. The viewer's marks are none."""
+    done = {sample.row.case for sample in cohort.annotated if sample.row.annotations}
+    rows = [*cohort.unannotated, *(sample.row for sample in cohort.annotated)]
+    return [row for row in rows if row.case not in done]
 
-    fresh = [row for row in cohort.unannotated if row.case not in done]
-    return (
-        regions(fresh, lambda row: find_tissue(row.slide, settings.tissue)),
-        regions(list(annotated), lambda row: annotated[row].labels.area),
-    )
+
+def survey(study: Study, cohort: Cohort, count: int, each: int, cache_folder: Path) -> Survey | None:
+    """Encode enough to choose `count` cases with `each` regions. Return None if no case has tissue."""
+    settings, rows = LiveSettings.of(study), candidate_rows(cohort)
+    features, builder = TileFeatures(settings, cache_folder), SampleBuilder(settings)
+    budget = min(max(2 * count * each, FEWEST_TILES), MOST_TILES)
+    cases = set(list(dict.fromkeys(row.case for row in in_turns(rows, settings.seed)))[: budget // each])
+    source = draw_tiles([row for row in rows if row.case in cases], settings, features.disk, _reraise)
+    drawn = list(islice(source, budget))
+    for own, grid in zip(drawn, _encoded([own.tile for own in drawn], features, "tissue"), strict=True):
+        builder.add(own, grid)
+    builder.finish()
+    if not builder.sample:
+        return None
+    labels = _annotated_tiles(cohort, settings)
+    examples = {
+        tile: TileExamples.of(labels[tile].read(tile), grid)
+        for tile, grid in zip(labels, _encoded(list(labels), features, "annotations"), strict=True)
+    }
+    head = Head.solve(examples.values(), builder.sample, settings.has_objects)
+    return Survey(settings, builder.sample, examples, head)
+
+
+def _annotated_tiles(cohort: Cohort, settings: LiveSettings) -> dict[SlideTile, TileLabels]:
+    quota, found = annotation_quotas([sample.row for sample in cohort.annotated], settings.seed), {}
+    for sample in cohort.annotated:
+        if count := quota(sample.row):
+            annotations = Annotations(sample.labels, settings)
+            tiles = annotations.tiles(TileGrid.of(sample.row, settings.mpp), count)
+            found |= dict.fromkeys(tiles, TileLabels(annotations, ()))
+    return found
+
+
+def _encoded(tiles: Sequence[SlideTile], features: TileFeatures, what: str) -> Iterator[Tensor]:
+    if tiles:
+        with features.device.in_streams(len(tiles)) as streams:
+            yield from prefetch(features.compute, track(tiles, f"Encoding {what}"), streams)
+
+
+def _reraise(row: Row, error: InputError) -> NoReturn:
+    raise error

@@ -17,6 +17,8 @@ CELLS_OF_CLASS = 32
 """The most cells that a tile gives for one class."""
 MIN_SHARE = 0.3
 """A class must cover this much of a cell, unless it covers no cell of the tile twice as well."""
+SPREAD = 1.6
+"""How cells of one class differ within a tile is exaggerated this much, so the head learns to ignore it."""
 BACKGROUND_DISCOUNT = 0.4
 """An object may be no larger than a cell, so it wins one of which it covers less than the background."""
 
@@ -47,7 +49,9 @@ class TileExamples:
     def descriptors(self, projection: Projection) -> Tensor:
         described = self._described
         if not described or described[0] is not projection:
-            described = self._described = projection, projection.describe(self.cells)
+            own, alike = projection.describe(self.cells), (self.values[:, None] == self.values).float()
+            means = alike @ own / alike.sum(1, keepdim=True)
+            described = self._described = projection, means.lerp(own, SPREAD)
         return described[1]
 
 

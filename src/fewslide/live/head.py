@@ -13,10 +13,12 @@ from fewslide.live.labels import BACKGROUND
 from fewslide.live.projection import GridScorer, Projection
 from fewslide.live.sample import EncodedSample
 
-PENALTY = 1.0
-BALANCE = 0.5
+PENALTY = 6.0
+MIN_WEIGHT = 60
+"""Fewer examples than this count as this many, or the penalty would hide the first marks."""
+BALANCE = 0.85
 """An example weighs its class's count to the power of minus this: at 1, all classes weigh the same."""
-SHARPNESS = 5.0
+SHARPNESS = 7.0
 """Scores are multiplied by this before the softmax."""
 TISSUE_WEIGHT = 4.0
 """For detection: what the cohort's tissue weighs as background, as a multiple of the marked objects."""
@@ -40,7 +42,7 @@ class Head:
         inputs = torch.cat([sample.typical[:0], *(own.descriptors(projection) for own in examples)])
         labels = torch.cat([torch.zeros(0, dtype=torch.long), *(own.values for own in examples)])
         importance = labels.bincount()[labels].float() ** -BALANCE
-        importance /= importance.mean()
+        importance *= max(len(labels), MIN_WEIGHT) / importance.sum()
         marked = labels.bincount(minlength=BACKGROUND + 1)
         if has_objects and (objects := importance[labels != BACKGROUND].sum()):
             # Most tissue is no object, so one click has something to be told from.

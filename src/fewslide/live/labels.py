@@ -64,10 +64,9 @@ def in_painting_order(marks: Sequence[Mark], settings: LiveSettings) -> list[tup
     return [(mark, value) for mark, value in regions + others if value is not None]
 
 
-def annotation_quotas(rows: Sequence[Row], seed: int) -> Callable[[Row], int]:
+def annotation_quotas(annotated: Sequence[Row], seed: int) -> Callable[[Row], int]:
     """Return a function that says how many tiles of a slide's annotations teach. Cases take turns."""
-    annotated = in_turns([row for row in rows if row.annotations], seed)
-    beyond = set(annotated[ANNOTATED_TILES:])
+    beyond = set(in_turns(annotated, seed)[ANNOTATED_TILES:])
     each = min(max(ANNOTATED_TILES // max(len(annotated), 1), 1), TILES_OF_MARK)
     return lambda row: 0 if row in beyond else each
 

@@ -66,7 +66,7 @@ class LiveModel:
         self._rows, self._settings = [row for row in rows if row.split != "test"], settings
         self._features = TileFeatures(settings, cache_folder)
         self._grid: Callable[[Row], TileGrid] = cache(partial(TileGrid.of, mpp=settings.mpp))
-        self._quotas = annotation_quotas(self._rows, settings.seed)
+        self._quotas = annotation_quotas([row for row in self._rows if row.annotations], settings.seed)
         self._builder, self._total = SampleBuilder(settings), most_tiles(self._rows, settings.mpp)
         self._background = Background(self._features.device, self._encode_sample())
         self._lock = threading.RLock()

@@ -12,25 +12,30 @@ WHITENING = 0.25
 """At 0 the components keep their variances, and at 1 all have the same."""
 CONTEXT_REACH = 0.25
 """The standard deviation of the blur that gives a cell's context, as a share of the tile's side."""
-CONTEXT_WEIGHT = 1.3
+CONTEXT_WEIGHT = 1.7
+CONSTANT = 3.5
+"""The last entry of each descriptor. It is large so that the ridge hardly penalises the bias."""
 
 
 @lru_cache(maxsize=64)
-def _blur(rows: int, columns: int) -> Tensor:
-    """Return the (cells, cells) weights with which each cell's context averages the tile's cells."""
+def _blur(rows: int, columns: int, reach: float = CONTEXT_REACH) -> Tensor:
+    """Return the (cells, cells) weights of a Gaussian blur within a tile."""
 
     def along(count: int) -> Tensor:
         places = torch.arange(count) / count
-        return (-((places[:, None] - places) ** 2) / (2 * CONTEXT_REACH**2)).softmax(1)
+        return (-((places[:, None] - places) ** 2) / (2 * reach**2)).softmax(1)
 
     return torch.kron(along(rows), along(columns))
 
 
-def with_context(grid: Tensor, cells: Tensor) -> Tensor:
-    """Return (N, 2, width): the features and the context of some cells, numbered in reading order."""
-    features = grid.flatten(0, 1)
-    context = _blur(*grid.shape[:2])[cells] @ features.float()
-    return torch.stack([features[cells], context.half()], 1)
+def with_context(grid: Tensor, cells: Tensor, reach: float = 0) -> Tensor:
+    """Return (N, 2, width): the features and the context of some cells, numbered in reading order.
+
+    With a `reach`, the features are blurred that much.
+    """
+    features, (rows, columns) = grid.flatten(0, 1).float(), grid.shape[:2]
+    own = _blur(rows, columns, reach)[cells] @ features if reach else features[cells]
+    return torch.stack([own, _blur(rows, columns)[cells] @ features], 1).half()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +65,14 @@ class Projection:
         return self.own.shape[1] + self.context.shape[1] + 1
 
     def describe(self, cells: Tensor) -> Tensor:
-        """Return (N, length) descriptors of the output of `with_context`. The last entry is always 1."""
+        """Return (N, length) descriptors of the output of `with_context`."""
         own, context = (cells.float() - self.mean).unbind(1)
-        return functional.pad(torch.cat([own @ self.own, context @ self.context], 1), (0, 1), value=1.0)
+        return functional.pad(torch.cat([own @ self.own, context @ self.context], 1), (0, 1), value=CONSTANT)
 
     def fold(self, weights: Tensor) -> GridScorer:
         """Merge (length, classes) weights into the projection, so that scoring needs no descriptors."""
         own, context, bias = weights.split([self.own.shape[1], self.context.shape[1], 1])
-        return GridScorer(self.mean, torch.cat([self.own @ own, self.context @ context], 1), bias)
+        return GridScorer(self.mean, torch.cat([self.own @ own, self.context @ context], 1), CONSTANT * bias)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ FITS = (4, 16, 64, 192)
 """The projection is fitted anew when the sample has this many tiles. After the last, it stays."""
 OBJECT_CONTEXT_WEIGHT = 0.3
 """An object is told from its surroundings, so these count for less than in segmentation."""
+STROKE_REACH = 0.09
+"""For segmentation, a place is described by about as much tissue as a stroke covers."""
 _FITTING_POINTS = lattice(6)
 
 
@@ -54,6 +56,7 @@ class SampleBuilder:
         self.sample: EncodedSample | None = None
         self.fits = 0
         self._context_weight = OBJECT_CONTEXT_WEIGHT if settings.has_objects else CONTEXT_WEIGHT
+        self._reach = 0 if settings.has_objects else STROKE_REACH
         self._tiles: list[TissueTile] = []
         self._cells: list[Tensor] = []
         self._fitting: list[Tensor] = []
@@ -62,7 +65,7 @@ class SampleBuilder:
         return len(self._tiles)
 
     def add(self, drawn: TissueTile, grid: Tensor) -> None:
-        cells = with_context(grid, _cells_at(grid, drawn.points))
+        cells = with_context(grid, _cells_at(grid, drawn.points), self._reach)
         self._tiles.append(drawn)
         if len(self) <= FITS[-1]:
             self._cells.append(cells)

@@ -18,15 +18,11 @@ FRAME = "#0072b2"
 
 
 def reason(choice: Choice) -> str:
-    others = choice.stands_for
-    text = "It adds tissue that the other cases here lack."
-    if others:
-        text = f"Its tissue is the nearest match for {counted(len(others), 'other unannotated case')}."
-    if choice.nearest_annotated:
-        text += " The annotated case that is most like it is {}, at a similarity of {:.2f}.".format(
-            *choice.nearest_annotated
+    if others := choice.stands_for:
+        return (
+            f"{choice.reason} It is the nearest match for {counted(len(others), 'other unannotated case')}."
         )
-    return text
+    return choice.reason
 
 
 def contact_sheet(

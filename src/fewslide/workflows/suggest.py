@@ -17,7 +17,7 @@ from fewslide.annotations.regions import SUGGESTION_MARK
 from fewslide.cohort.cohort import Cohort, despite_damage
 from fewslide.errors import InputError
 from fewslide.evidence.coverage import Choice, choose
-from fewslide.evidence.survey import survey
+from fewslide.evidence.survey import candidate_rows, survey
 from fewslide.files import OutputFolder
 from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
@@ -29,7 +29,6 @@ from fewslide.report.suggest import contact_sheet, reason, suggestion_page
 from fewslide.slides.grid import Bounds
 from fewslide.slides.rasters import Area, Without
 from fewslide.slides.tissue import find_tissue
-from fewslide.stages.cache import Stages
 from fewslide.study.classes import require_same_classes
 from fewslide.study.naming import folded
 from fewslide.study.sorting import REGIONS, SHEET
@@ -69,11 +68,11 @@ def suggest(
 def _suggest(
     folder: OutputFolder, study: Study, predictor: Predictor | None, n: int, each: int, cohort: Cohort
 ) -> Findings:
-    candidates, annotated = survey(study, cohort, Stages(folder.path / "stages"))
-    if not candidates:
+    surveyed = survey(study, cohort, n, each, folder.path / "stages" / "features")
+    if not surveyed:
         raise InputError("There is no case to suggest: each train case is annotated, or shows no tissue.")
-    seen = {region.row.case for region in candidates}
-    unseen = {row.case for row in cohort.unannotated} - seen - {s.row.case for s in cohort.annotated}
+    seen = {tile.row.case for tile, _ in surveyed.sample.tiles}
+    unseen = {row.case for row in candidate_rows(cohort)} - seen
     notes = [*cohort.left_out, *study.notes]
     if unseen:
         notes.append(f"{len(unseen)} cases show no tissue, or were beyond the {len(seen)} that were sampled.")
@@ -84,7 +83,7 @@ def _suggest(
         row: row.slide.path.stem + f"-{row.slide.key[:8]}" * (namesakes[folded(row.slide.path.stem)] > 1)
         for row in study.rows
     }
-    choices = choose(candidates, annotated, n, each)
+    choices = choose(surveyed, n, each)
     folder.require_free(stems[region.row] + REGIONS for choice in choices for region in choice.regions)
     written = [_write_case(folder, study, predictor, c, stems) for c in track(choices, "Drawing regions")]
     results = {"format": 1, "cases": [case for case, _ in written], "notes": notes}
