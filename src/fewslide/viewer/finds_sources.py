@@ -25,6 +25,7 @@ MOST_CACHED = 1000
 """How many objects of a slide are cached for each class and order."""
 LEAST_CONFIDENCE = 0.02
 """A model is asked for everything down to this, which is low enough for it to give runner-up classes."""
+_USUAL_THRESHOLD = 0.25
 _OBJECT = re.compile(
     r'"classification": \{"name": ("(?:[^"\\]|\\.)*"), [^}]*\}, "measurements": \{"confidence": ([^,]+),'
 )
@@ -70,7 +71,7 @@ class FolderSource:
         )
         rows = Boxes(np.empty((len(table), 4)), table["class"], table["score"])
         first, scores = by_object(table["key"], rows, len(self.classes))
-        threshold = float(found.rows[0].get("threshold", rows.scores.min(initial=1)))
+        threshold = float(found.rows[0].get("threshold", _USUAL_THRESHOLD))
         scores = _with_guesses(scores, threshold)
         best = best_objects(scores, threshold, MOST_CACHED)
         best = best[np.argsort(first[best])]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,9 +17,10 @@ from filelock import FileLock, Timeout
 from fewslide.errors import InputError, located
 from fewslide.files import absolute, atomic, read_json
 from fewslide.study.config import given_settings, marks_of
-from fewslide.viewer.training_folder import copy_marks, next_run, numbered_runs, results_in
+from fewslide.study.marks import SETTINGS, MarkStore
+from fewslide.viewer.training_folder import next_run, numbered_runs, results_in
 
-STATE, LOG = "job.json", "job.log"
+STATE, LOG, MARKS = "job.json", "job.log", "used.marks"
 _CHILD = sys.executable, "-P", "-m", "fewslide.viewer.training_process"
 _MOST_LINES = 500
 
@@ -107,7 +109,7 @@ class Training:
         with located(self._study):
             device = given_settings(self._study, self._settings).get("device", "auto")
         run, unfinished = next_run(self.folder)
-        settings = self._settings | {"marks": copy_marks(marks_of(self._study, self._settings), run)}
+        settings = self._settings | {"marks": _copy_marks(marks_of(self._study, self._settings), run)}
         job = {"study": self._study, "run": run, "unfinished": unfinished, "device": device}
         with (run / LOG).open("ab") as log:
             child = subprocess.Popen(_CHILD, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
@@ -173,3 +175,14 @@ class Training:
                 return False
         except OSError as error:  # Timeout is one, and so is a folder that cannot be written.
             return isinstance(error, Timeout)
+
+
+def _copy_marks(store: MarkStore, run: Path) -> Path:
+    """Copy the marks as they are now into the run, so that painting can go on while it trains."""
+    copy = run / MARKS
+    shutil.rmtree(copy, ignore_errors=True)
+    copy.mkdir()
+    # The classes come last, so that they include that of every mark.
+    for file in filter(Path.exists, [*store.files().values(), store.folder / SETTINGS]):
+        shutil.copyfile(file, copy / file.name)
+    return copy

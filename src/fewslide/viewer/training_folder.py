@@ -1,12 +1,8 @@
 """The numbered runs that the viewer's Train writes. Each is a folder as from `fewslide train`."""
 
-import shutil
 from pathlib import Path
 
-from fewslide.study.marks import SETTINGS, MarkStore
-
 PREDICTIONS, MEASUREMENTS, STAGES = "predictions", "measurements", "stages"
-MARKS = "used.marks"
 _LAST_WRITTEN = {
     "model": "model/model.json",
     "report": "report.html",
@@ -44,14 +40,3 @@ def next_run(folder: Path) -> tuple[Path, Path | None]:
     if (latest / STAGES).is_dir():
         (latest / STAGES).rename(run / STAGES)
     return run, latest
-
-
-def copy_marks(store: MarkStore, run: Path) -> Path:
-    """Copy the marks as they are now into the run, so that painting can go on while it trains."""
-    copy = run / MARKS
-    shutil.rmtree(copy, ignore_errors=True)
-    copy.mkdir()
-    # The classes come last, so that they include that of every mark.
-    for file in filter(Path.exists, [*store.files().values(), store.folder / SETTINGS]):
-        shutil.copyfile(file, copy / file.name)
-    return copy
