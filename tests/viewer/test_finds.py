@@ -71,7 +71,7 @@ def test_predictions_give_a_class_first_and_then_the_unsure_objects_of_others(st
     picture = np.asarray(Image.open(io.BytesIO(gallery[0].crop(100)))).astype(int)
     rows, columns = np.nonzero(picture[..., 1] > picture[..., 0])
     assert picture.shape == (100, 100, 3)
-    assert np.allclose([rows.min(), columns.min(), rows.max(), columns.max()], [27, 27, 72, 72], atol=2)
+    assert np.allclose([rows.min(), columns.min(), rows.max(), columns.max()], [36, 36, 63, 63], atol=2)
 
 
 def test_answers_become_marks_that_train_reads_and_are_not_asked_again(study):

@@ -114,7 +114,8 @@ class Finds:
             if len(finds) >= limit:
                 break
             if not is_answered(at)[index := place - ends[at] + len(parts[at])]:
-                finds.append(Find.of(*slides[at], index, classes, name))
+                row, candidates = slides[at]
+                finds.append(Find.of(row, candidates, index, classes, name))
         with self._lock:
             self._offered.update((find.id, find) for find in finds)
         return finds
