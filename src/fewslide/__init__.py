@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fewslide.workflows.swarm_export import swarm_export
     from fewslide.workflows.swarm_show import swarm_show
     from fewslide.workflows.train import train
+    from fewslide.workflows.view import view
 
 __all__ = [
     "InputError",
@@ -47,6 +48,7 @@ __all__ = [
     "swarm_export",
     "swarm_show",
     "train",
+    "view",
 ]
 """Each function comes from the module of the same name in `workflows`."""
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fewslide.cli import evidence, measuring, modelling, preparing, sharing
+from fewslide.cli import evidence, measuring, modelling, preparing, sharing, viewing
 from fewslide.version import VERSION
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
 app.add_typer(preparing.app)
 app.add_typer(modelling.app)
 app.add_typer(measuring.app)
+app.add_typer(viewing.app)
 app.add_typer(evidence.app)
 app.add_typer(sharing.app, name="swarm")
 
