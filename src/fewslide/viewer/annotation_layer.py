@@ -54,8 +54,12 @@ def _shapes(drawing: Drawing, conventions: Conventions) -> Content:
     values = np.array([index_of[shape.name] for shape in drawing.shapes], int)
     geometries = drawing.geometries
     areas = shapely.area(geometries)
-    is_filled = (areas > 0) & (areas < 0.999 * shapely.area(shapely.envelope(geometries))) & (values < UNLABELLED)
-    is_filled &= ~np.isin(values, [index for index, name in enumerate(classes) if name in (REGION, _NO_CLASS)])
+    is_filled = (
+        (areas > 0) & (areas < 0.999 * shapely.area(shapely.envelope(geometries))) & (values < UNLABELLED)
+    )
+    is_filled &= ~np.isin(
+        values, [index for index, name in enumerate(classes) if name in (REGION, _NO_CLASS)]
+    )
     is_filled[np.argsort(-areas)[_MOST_FILLED:]] = False
     polygons, owners = owned_polygons(geometries[is_filled])
     order = np.argsort(-shapely.area(shapely.envelope(polygons)))  # The inner of two nested ones wins.

@@ -89,7 +89,9 @@ class Catalogue:
     @property
     def labelling(self) -> Labelling:
         try:
-            return Labelling.model_validate({k: v for k, v in self.given.items() if k in Labelling.model_fields})
+            return Labelling.model_validate(
+                {k: v for k, v in self.given.items() if k in Labelling.model_fields}
+            )
         except ValidationError as error:
             raise InputError(f"{self.study} has faulty settings. `fewslide check` lists them.") from error
 
@@ -185,7 +187,7 @@ class Catalogue:
             return [cells for _, cells in read_records(self._table, [])]
 
     def _files(self) -> list[dict[str, str]]:
-        """List the pictures by name alone. Telling masks from slides needs their pixels, so it comes later."""
+        """List the pictures by name alone. Telling masks from slides needs pixels, so it comes later."""
         names = [path.relative_to(self._folder) for path in slides_among(list_files(self._folder, {}))]
         if not names:
             raise InputError(f"{self._folder} holds no {STUDY} and no slides ({', '.join(SLIDE_SUFFIXES)}).")

@@ -66,7 +66,9 @@ class _Unequal:
 
     def read(self, scale: float, window: Window) -> np.ndarray:
         first, second = self.first.read(scale, window), self.second.read(scale, window)
-        differs = (first != self.as_first.take(second, mode="clip")) & (np.maximum(first, second) != UNLABELLED)
+        differs = (first != self.as_first.take(second, mode="clip")) & (
+            np.maximum(first, second) != UNLABELLED
+        )
         return np.where(differs, np.uint8(0), np.uint8(UNLABELLED))
 
     def touches(self, bounds: Bounds) -> bool:

@@ -10,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 """Any port will do, since an SSH tunnel may have another. Any other name may be rebound by its owner."""
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    "connect-src 'self'; base-uri 'self'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; base-uri 'self'; form-action 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
@@ -47,5 +47,7 @@ class Guard:
             return PlainTextResponse("The viewer answers only its own page, at 127.0.0.1 or localhost.", 403)
         offered = QueryParams(scope["query_string"]).get("token") or scope["path"][1:].partition("/")[0]
         if not secrets.compare_digest(offered.encode(errors="replace"), self._token.encode()):
-            return PlainTextResponse("Open the whole address that `fewslide view` printed, with its token.", 403)
+            return PlainTextResponse(
+                "Open the whole address that `fewslide view` printed, with its token.", 403
+            )
         return None

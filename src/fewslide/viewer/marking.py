@@ -30,7 +30,10 @@ class PageMark(BaseModel):
     def of(cls, mark: Mark) -> Self:
         is_area = shapely.get_dimensions(mark.geometry) == 2
         parts = [
-            [shapely.get_coordinates(path).tolist() for path in (shapely.get_rings(part) if is_area else [part])]
+            [
+                shapely.get_coordinates(path).tolist()
+                for path in (shapely.get_rings(part) if is_area else [part])
+            ]
             for part in shapely.get_parts(mark.geometry)
         ]
         kind: Literal["stroke", "area"] = "area" if is_area else "stroke"
@@ -50,7 +53,9 @@ class PageMark(BaseModel):
 class Marking:
     """`changed` is told each slide's marks, in the order in which they reached the disk."""
 
-    def __init__(self, catalogue: Catalogue, palette: Palette, changed: Callable[[str, list[Mark]], None]) -> None:
+    def __init__(
+        self, catalogue: Catalogue, palette: Palette, changed: Callable[[str, list[Mark]], None]
+    ) -> None:
         self._catalogue, self._palette, self._changed = catalogue, palette, changed
         self.store = MarkStore.of_study(catalogue.study)
         self._lock = threading.Lock()
@@ -61,7 +66,7 @@ class Marking:
             return "This is a test slide, so it is view-only. No model may learn from it."
         if not self._catalogue.open(entry.id).states_mpp:
             where = "when you set up painting" if self._catalogue.is_bare else "in the table's mpp column"
-            return f"Painting needs this slide's resolution, which its file does not state. Give its µm/px {where}."
+            return f"Painting needs the resolution, which this file does not state. Give its µm/px {where}."
         return entry.fault and f"Painting needs this row to be mended: {entry.fault}"
 
     def read(self, slide: str) -> list[Mark]:

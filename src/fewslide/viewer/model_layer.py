@@ -59,7 +59,7 @@ class ModelLayer:
             worker.join(10)
 
     def _work(self) -> None:
-        """Predict one window for each time that `state` is asked, so a closed or hidden layer costs nothing."""
+        """Predict a window each time that `state` asks, so that a hidden layer costs nothing."""
         while True:
             with self._lock:
                 wanted, self._wanted = self._wanted, None
@@ -99,7 +99,9 @@ class _SlidePrediction:
         self._view, self._tissue = slide.at(config.mpp), predictor.task.stitching.tissue(slide, config)
         self._is_windowed = config.scales == [1.0]
         """A model of several scales has no one grid of windows, so it predicts the slide whole."""
-        windows = cover(self._view.size, config.window, config.overlap) if self._is_windowed else [self._view.whole]
+        windows = (
+            cover(self._view.size, config.window, config.overlap) if self._is_windowed else [self._view.whole]
+        )
         self._due = [window for window in windows if self._tissue.touches(window.level0(self._view.scale))]
         self._classes, self._confidence = (_TwoLevels(self._view.size, self._view.scale) for _ in range(2))
         if predictor.task.labels.HAS_OBJECTS:
@@ -112,10 +114,14 @@ class _SlidePrediction:
         """Return the windows in view that are not yet predicted, the most central first."""
         left, top, right, bottom = (edge / self._view.scale for edge in view)
         seen = [w for w in self._due if w.right > left and w.x < right and w.bottom > top and w.y < bottom]
-        return sorted(seen, key=lambda w: math.hypot(w.x + w.right - left - right, w.y + w.bottom - top - bottom))
+        return sorted(
+            seen, key=lambda w: math.hypot(w.x + w.right - left - right, w.y + w.bottom - top - bottom)
+        )
 
     def predict(self, window: Window) -> None:
-        found = self._predictor.predict(self._slide, self._tissue, only=[window] if self._is_windowed else None)
+        found = self._predictor.predict(
+            self._slide, self._tissue, only=[window] if self._is_windowed else None
+        )
         scale, overlap = self._view.scale, self._predictor.config.overlap
         more_right, more_below = window.right < self._view.size[0], window.bottom < self._view.size[1]
         if self.content.outlines is not None:
@@ -124,7 +130,9 @@ class _SlidePrediction:
             parts = [self.content.outlines, Outlines.of(boxes.polygons, boxes.classes, boxes.scores)]
             self.content = replace(self.content, outlines=Outlines.joined(parts).indexed())
         else:
-            own = window._replace(width=window.width - overlap * more_right, height=window.height - overlap * more_below)
+            own = window._replace(
+                width=window.width - overlap * more_right, height=window.height - overlap * more_below
+            )
             self._classes.put(own, found.area.read(scale, own))
             if found.confidence:
                 self._confidence.put(own, found.confidence.read(scale, own))

@@ -48,7 +48,9 @@ class Outlines:
 
     @cached_property
     def xyxy(self) -> np.ndarray:
-        return np.hstack([extreme.reduceat(self.corners, self.starts) for extreme in (np.minimum, np.maximum)])
+        return np.hstack(
+            [extreme.reduceat(self.corners, self.starts) for extreme in (np.minimum, np.maximum)]
+        )
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -86,7 +88,9 @@ class Outlines:
         """Return the corners of these shapes, and where each shape's corners end among them."""
         lengths = self.lengths[chosen]
         ends = np.cumsum(lengths)
-        return self.corners[np.repeat(self.starts[chosen] + lengths - ends, lengths) + np.arange(ends[-1])], ends
+        return self.corners[
+            np.repeat(self.starts[chosen] + lengths - ends, lengths) + np.arange(ends[-1])
+        ], ends
 
     def subset(self, chosen: np.ndarray) -> Outlines:
         corners = self.corners_of(chosen)[0] if len(chosen) else self.corners[:0]

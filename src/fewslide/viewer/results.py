@@ -28,7 +28,12 @@ class Results:
     """The last model and predictions give Confirm and the tables. The last two layers can be compared."""
 
     def __init__(
-        self, catalogue: Catalogue, marking: Marking, cache: Path, models: Sequence[Path], predictions: Sequence[Path]
+        self,
+        catalogue: Catalogue,
+        marking: Marking,
+        cache: Path,
+        models: Sequence[Path],
+        predictions: Sequence[Path],
     ) -> None:
         self._catalogue, self._marking, self._cache = catalogue, marking, cache
         self._device = str(catalogue.given.get("device", "auto"))
@@ -50,7 +55,9 @@ class Results:
             if _id(predictions) not in self.layers:
                 older = [id for id, layer in self.layers.items() if layer.title.startswith("Training ")][:-1]
                 self.layers = {id: layer for id, layer in self.layers.items() if id not in older}
-                self.trained_layer = self._add_predictions(predictions, f"Training {predictions.parent.name.lstrip('0')}")
+                self.trained_layer = self._add_predictions(
+                    predictions, f"Training {predictions.parent.name.lstrip('0')}"
+                )
                 threading.Thread(target=_close, args=[self.finds, self.numbers], daemon=True).start()
                 self._use(model, predictions)
                 self._catalogue.version += 1

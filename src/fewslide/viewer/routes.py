@@ -98,9 +98,14 @@ def application(viewer: Viewer, token: str) -> ASGIApp:
         _get("/overview", lambda _: viewer.overview()),
         _get("/slides/{slide}", lambda asked: viewer.slide(asked.slide)),
         _get("/slides/{slide}/marks", lambda asked: viewer.marks(asked.slide)),
-        _get("/slides/{slide}/tiles/" + _TILE, lambda asked: _picture(viewer.tile(asked.slide, asked.tile), "jpeg")),
+        _get(
+            "/slides/{slide}/tiles/" + _TILE,
+            lambda asked: _picture(viewer.tile(asked.slide, asked.tile), "jpeg"),
+        ),
         _get("/slides/{slide}/layers/{layer}/" + _TILE, layer_tile),
-        _post("/status", _Looking, lambda looking: viewer.status(looking.slide, looking.view, looking.layers)),
+        _post(
+            "/status", _Looking, lambda looking: viewer.status(looking.slide, looking.view, looking.layers)
+        ),
         _post("/marks", _Change, change_marks),
         _post("/classes", _Asked, lambda asked: viewer.add_class(asked.name)),
         _post("/set-up", _Setup, lambda setup: viewer.set_up(setup.task, setup.mpp, setup.slide_mpp)),
@@ -124,7 +129,9 @@ def _picture(data: bytes | None, format: str) -> Response:
 
 def _get(path: str, call: Callable[[_Asked], Any]) -> Route:
     async def endpoint(request: Request) -> Response:
-        return await _answer(lambda: call(_Asked.model_validate({**request.query_params, **request.path_params})))
+        return await _answer(
+            lambda: call(_Asked.model_validate({**request.query_params, **request.path_params}))
+        )
 
     return Route(path, endpoint)
 

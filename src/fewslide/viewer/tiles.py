@@ -30,9 +30,9 @@ _SOLID = len(_COLOURS)
 """Added to a colour's number for an edge or a dot. Without it, the colour is a translucent fill."""
 _CLASS_PALETTE = np.column_stack([np.tile(_COLOURS, (2, 1)), [100] * _SOLID + [255] * (_SOLID - 1) + [0]])
 _PERCENT_PALETTE = np.zeros((256, 4))
-_PERCENT_PALETTE[:101, :3] = cv2.applyColorMap(np.linspace(0, 255, 101).astype(np.uint8), cv2.COLORMAP_PLASMA)[
-    :, 0, ::-1
-]
+_PERCENT_PALETTE[:101, :3] = cv2.applyColorMap(
+    np.linspace(0, 255, 101).astype(np.uint8), cv2.COLORMAP_PLASMA
+)[:, 0, ::-1]
 _PERCENT_PALETTE[:101, 3] = 190
 _SMALLEST_OUTLINE_PX = 6
 _PX_FOR_EACH_DOT = 30
@@ -85,7 +85,11 @@ class Palette:
 
     def legend(self, names: Sequence[str]) -> list[dict[str, object]]:
         return [
-            {"name": name, "number": (number := self.number(name)), "colour": f"#{bytes(_COLOURS[number]).hex()}"}
+            {
+                "name": name,
+                "number": (number := self.number(name)),
+                "colour": f"#{bytes(_COLOURS[number]).hex()}",
+            }
             for name in names
         ]
 
@@ -119,7 +123,14 @@ def class_tile(
         pixels = (values | is_edge * np.uint8(_SOLID))[1:-1, 1:-1].copy()
     if outlines := content.outlines:
         near = _shown(outlines, slide, tile, window)
-        _draw(pixels, outlines, near, numbers[outlines.classes[near].clip(max=UNLABELLED)] | _SOLID, tile, window)
+        _draw(
+            pixels,
+            outlines,
+            near,
+            numbers[outlines.classes[near].clip(max=UNLABELLED)] | _SOLID,
+            tile,
+            window,
+        )
     return _png(pixels, _CLASS_PALETTE)
 
 
@@ -140,9 +151,13 @@ def confidence_tile(content: Content, slide: Slide, tile: Tile) -> bytes | None:
 
 def _shown(outlines: Outlines, slide: Slide, tile: Tile, window: Window) -> np.ndarray:
     """Return the shapes to draw, the rare classes last. Dots are thinned, so their density stays legible."""
-    near = outlines.near(Window(window.x - 4, window.y - 4, window.width + 8, window.height + 8).level0(tile.scale))
+    near = outlines.near(
+        Window(window.x - 4, window.y - 4, window.width + 8, window.height + 8).level0(tile.scale)
+    )
     room = max(slide.size[0] * slide.size[1] / tile.scale**2 / _PX_FOR_EACH_DOT, _FEW)
-    near = near[(outlines.crowding[near] < room) | (outlines.sides[near] >= _SMALLEST_OUTLINE_PX * tile.scale)]
+    near = near[
+        (outlines.crowding[near] < room) | (outlines.sides[near] >= _SMALLEST_OUTLINE_PX * tile.scale)
+    ]
     return near[np.argsort(-outlines.crowding[near])]
 
 
@@ -169,7 +184,9 @@ def _draw(
         corners, ends = outlines.corners_of(chosen)
         points = np.floor(corners / tile.scale - window[:2]).astype(np.int32)
         is_small = np.median(outlines.sides[chosen]) < 3 * _SMALLEST_OUTLINE_PX * tile.scale
-        paths = [points[start:end] for start, end in zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)]
+        paths = [
+            points[start:end] for start, end in zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)
+        ]
         cv2.polylines(pixels, paths, False, value, thickness // 2 if is_small else thickness)
 
 

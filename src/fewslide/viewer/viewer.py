@@ -63,7 +63,7 @@ class Viewer:
         return not self.catalogue.is_bare and {"task", "mpp"} <= self.catalogue.given.keys()
 
     def overview(self) -> dict[str, Any]:
-        """Return the study's slides, classes and layers. It is out of date once `status` has another version."""
+        """Return the study's slides, classes and layers. They hold until `status` has a new version."""
         catalogue, given = self.catalogue, self.catalogue.given
         version, marked, folder = catalogue.version, self.marking.store.files(), self.marking.store.folder
         is_writable = os.access(folder if folder.exists() else folder.parent, os.W_OK)
@@ -79,7 +79,9 @@ class Viewer:
             "title": Path(absolute(catalogue.study)).parent.name,
             "is_bare": catalogue.is_bare,
             "is_set_up": self._is_set_up,
-            "read_only": None if is_writable else f"{folder.parent} is read-only, so no mark could be saved. {_COPY}",
+            "read_only": None
+            if is_writable
+            else f"{folder.parent} is read-only, so no mark could be saved. {_COPY}",
             **{key: given.get(key) for key in ("task", "mpp", "point_size_um")},
             "classes": self._palette.legend(catalogue.classes),
             "roles": self._palette.legend([REGION, REJECTED]),
@@ -108,7 +110,9 @@ class Viewer:
             return confidence_tile(content, opened, tile)
         return content and class_tile(content, opened, tile, self._palette, hidden)
 
-    def status(self, slide: str | None = None, view: Bounds | None = None, layers: Collection[str] = ()) -> dict[str, Any]:
+    def status(
+        self, slide: str | None = None, view: Bounds | None = None, layers: Collection[str] = ()
+    ) -> dict[str, Any]:
         """Return what has changed, and set these layers to work on this view."""
         catalogue, training = self.catalogue, self.training.state()
         is_open = catalogue.opening.is_finished()
@@ -135,7 +139,10 @@ class Viewer:
 
     def marks(self, slide: str) -> dict[str, Any]:
         revision = self.marking.revision(slide)
-        return {"revision": revision, "marks": [PageMark.of(mark).model_dump() for mark in self.marking.read(slide)]}
+        return {
+            "revision": revision,
+            "marks": [PageMark.of(mark).model_dump() for mark in self.marking.read(slide)],
+        }
 
     def add_class(self, name: str) -> str:
         if not self._is_set_up:
@@ -146,7 +153,7 @@ class Viewer:
         return name
 
     def set_up(self, task: str, mpp: float, slide_mpp: float | None = None) -> None:
-        """Give the study a task and a working resolution. A bare folder first gets a study, as from `init`."""
+        """Give the study a task and a working resolution. A bare folder first gets a study."""
         with self._setting_up:
             if self.catalogue.is_bare:
                 self._create_study(self._source, task, mpp, slide_mpp)
@@ -176,7 +183,10 @@ class Viewer:
         finds, shown = self.results.finds.result(), []
         state = finds.state()
         for find in finds.gallery(name, order) if name else []:
-            entry, corners = self.catalogue.entry_of(find.row.slide.key), shapely.get_coordinates(find.outline)
+            entry, corners = (
+                self.catalogue.entry_of(find.row.slide.key),
+                shapely.get_coordinates(find.outline),
+            )
             facts = {"slide": entry.id, "key": find.row.slide.key, "outline": corners.tolist()}
             shown.append(find.to_json() | facts)
         return asdict(state) | {"finds": shown}

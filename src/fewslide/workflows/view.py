@@ -23,13 +23,15 @@ def view(
     """Start the viewer on a study or a folder of slides, and return at once.
 
     The result has the page's `address`, and `stop()` ends it, as does leaving a `with` block.
-    `model` and `predictions` each take one folder or two. Each study has its usual `port`; 0 takes a free one.
+    `model` and `predictions` each take one folder or two. A `port` of 0 takes a free one.
     """
     models = list(map(_model_folder, _listed(model, "--model")))
     folders = _listed(predictions, "--predictions")
     for folder in folders:
         if not recall(folder).keys() & {"slides", "failures"}:
-            raise InputError(f"{folder} holds no results of `fewslide predict`. Give the folder that it wrote.")
+            raise InputError(
+                f"{folder} holds no results of `fewslide predict`. Give the folder that it wrote."
+            )
     viewer = Viewer(Path(study), models, folders, _create_study)
     server = ViewerServer(viewer, usual_port(viewer.catalogue.study) if port is None else port)
     if browser:
@@ -46,7 +48,9 @@ def _listed(given: _Folders, option: str) -> list[Path]:
 
 def _model_folder(folder: Path) -> Path:
     """Find the model as `models.bundle` does, which cannot be imported without PyTorch."""
-    if found := [candidate for candidate in (folder, folder / "model") if (candidate / "model.json").is_file()]:
+    if found := [
+        candidate for candidate in (folder, folder / "model") if (candidate / "model.json").is_file()
+    ]:
         return found[0]
     raise InputError(f"{folder} holds no model.json. Give the folder RUN/model that `fewslide train` wrote.")
 

@@ -74,7 +74,7 @@ function report() {
   $("saving").textContent = error ? `${counted(count, "change")} not saved` : count ? "Saving…" : lastTime ? "All marks saved" : "";
   $("saving").className = error ? "error" : "";
   const kept = inMemory.size ? "Keep this tab open" : "They are kept in this browser";
-  const buttons = [button("Download them", download), error.status === 400 && button("Discard the refused one", discard)];
+  const buttons = [button("Download them", download), error?.status === 400 && button("Discard the refused one", discard)];
   warn("outbox", error && `Marks are not saved: ${error.message.replace(/\.?$/, ".")} ${kept}, and tried again every few seconds.`, ...buttons);
   emit("outbox");
 }
