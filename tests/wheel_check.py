@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.request import urlopen
 
 ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = "onnx", "onnxruntime", "onnxscript", "pylibCZIrw", "ray", "ultralytics"
@@ -32,6 +33,9 @@ with tempfile.TemporaryDirectory() as name:
         tumour.write_cohort(folder, size=(704, 576), rounds=1)
     result = fewslide.train(work / "cohort", work / "run", settings=BRIEF)
     assert fewslide.predict(result.model, work / "cohort/slides", work / "predictions")
+    with fewslide.view(work / "cohort", port=0, browser=False) as server:
+        for name in ("main.js", "leaflet.js"):
+            assert urlopen(f"{server.address.replace('?token=', '')}/{name}").read()
     try:
         fewslide.export(result.model, work / "onnx")
     except fewslide.InputError as error:

@@ -34,7 +34,8 @@ def read_prediction(predictions: Predictions, row: Row) -> Content | str:
         confidence = _Picture(found.files[CONFIDENCE], row.slide) if CONFIDENCE in found.files else None
         return Content(classes, _Locked(predictions.layer(row).tissue), None, confidence)
     if not found.is_corrected:
-        return Content([*classes, IGNORE], None, _read_outlines(found.files[GEOJSON], classes).indexed())
+        names = [*classes, IGNORE] if found.status == "partial" else classes
+        return Content(names, None, _read_outlines(found.files[GEOJSON], classes).indexed())
     objects = predictions.layer(row).objects
     assert objects is not None
     return Content(classes, None, Outlines.of(shapely.box(*objects.xyxy.T), objects.classes).indexed())
