@@ -65,7 +65,8 @@ def survey(study: Study, cohort: Cohort, count: int, each: int, cache_folder: Pa
 
 
 def _annotated_tiles(cohort: Cohort, settings: LiveSettings) -> dict[SlideTile, TileLabels]:
-    quota, found = annotation_quotas([sample.row for sample in cohort.annotated], settings.seed), {}
+    quota = annotation_quotas([sample.row for sample in cohort.annotated], settings.seed)
+    found: dict[SlideTile, TileLabels] = {}
     for sample in cohort.annotated:
         if count := quota(sample.row):
             annotations = Annotations(sample.labels, settings)

@@ -33,11 +33,11 @@ class Background:
             if not (self._thread.ident or self._is_closed):
                 self._thread.start()
 
-    def add(self, priority: Priority, jobs: Mapping[Hashable, Job], *, replace: bool = False) -> None:
+    def add[K: Hashable](self, priority: Priority, jobs: Mapping[K, Job], *, replace: bool = False) -> None:
         with self._changed:
             if replace:
                 self._queues[priority].clear()
-            self._queues[priority].update(jobs)
+            self._queues[priority].update(jobs.items())
             self._changed.notify_all()
 
     def count_pending(self, keys: Iterable[Hashable]) -> int:

@@ -66,7 +66,8 @@ class Examples:
     def relabel(self, row: Row, labels: dict[SlideTile, TileLabels]) -> list[SlideTile]:
         """Replace a slide's labels, drop the outdated examples, and return the tiles that lack theirs."""
         for tile, earlier in self._labels.get(row, {}).items():
-            if labels.get(tile) != earlier and self._examples.pop(tile, None):
+            if labels.get(tile) != earlier and tile in self._examples:
+                del self._examples[tile]
                 self.version += 1
         self._labels[row] = labels
         return [tile for tile in labels if tile not in self._examples]

@@ -56,8 +56,8 @@ class TileGrid:
         """Return the grid of the tiles that overlap the bounds. It may be empty."""
 
         def between(edges: np.ndarray, low: float, high: float) -> np.ndarray:
-            first = max(np.searchsorted(edges, low / self.scale, "right") - 1, 0)
-            return edges[first : max(np.searchsorted(edges, high / self.scale), first) + 1]
+            first = max(int(np.searchsorted(edges, low / self.scale, "right")) - 1, 0)
+            return edges[first : max(int(np.searchsorted(edges, high / self.scale)), first) + 1]
 
         return TileGrid(self.row, self.scale, between(self.xs, *bounds[::2]), between(self.ys, *bounds[1::2]))
 
