@@ -88,6 +88,8 @@ def test_names_stay_text_back_works_and_finds_are_confirmed(tab, tmp_path):
     with fewslide.view(study, predictions=predictions, port=0, browser=False) as server:
         page = tab(server.address)
         expect(page.locator("#layers")).to_contain_text(MARKUP)
+        page.get_by_label("Annotations").check()
+        expect(page.locator("#layers")).to_contain_text("None on this slide")
         page.keyboard.press("j")
         expect(page.locator("#caption")).to_have_text("&amp;.tif")
         page.go_back()

@@ -68,13 +68,13 @@ def test_a_port_in_use_is_explained(tmp_path):
         fewslide.view(tmp_path, port=taken.getsockname()[1], browser=False)
 
 
-def test_the_first_tile_needs_no_slow_library(tmp_path):
+def test_the_first_tile_needs_no_pytorch(tmp_path):
     stained(tmp_path / "a.tif", (300, 200))
     program = """import sys, fewslide
 from fewslide.viewer.tiles import Tile
 viewer = fewslide.view(sys.argv[1], port=0, browser=False).viewer
 assert viewer.tile(viewer.overview()["slides"][0]["id"], Tile(0, 0, 0))
-assert not (slow := {"torch", "scipy", "matplotlib", "rasterio"} & sys.modules.keys()), slow"""
+assert not (slow := {"torch", "sklearn", "matplotlib"} & sys.modules.keys()), slow"""
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
 

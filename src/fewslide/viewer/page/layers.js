@@ -7,7 +7,7 @@ import { emit, on, showsMap, state, toggle } from "./state.js";
 import { Tiles } from "./tiles.js";
 
 const shown = new Map();
-const hiddenClasses = new Set();
+const { hiddenClasses } = state;
 const isSwiping = () => state.swipe && state.study.compared.length > 0;
 
 function paneOf(id) {
@@ -52,9 +52,10 @@ function clip() {
   }
 }
 
+/** Return a listener that toggles an item of a set in the state, which an address may replace meanwhile. */
 function changing(set, item) {
   return () => {
-    toggle(set, item);
+    toggle(state[set], item);
     emit("layers");
   };
 }
@@ -70,12 +71,12 @@ const checkbox = (title, checked, onchange) =>
 
 function details(id, { busy, note, error, content, classes }) {
   const legend = classes.filter(({ name }) => name !== "Difference*").map(({ name, number, colour }) =>
-    button([swatch(colour), make("span.clip", {}, name)], changing(hiddenClasses, number), { kind: hiddenClasses.has(number) ? ".quiet.off" : ".quiet", title: "Hide or show this class" }));
+    button([swatch(colour), make("span.clip", {}, name)], changing("hiddenClasses", number), { kind: hiddenClasses.has(number) ? ".quiet.off" : ".quiet", title: "Hide or show this class" }));
   const ramp = make("div.ramp", {}, make("span", {}, "0%"), make("span", {}, "100%"));
   const hasConfidence = content && !["annotations", "difference"].includes(id);
   return make("div.details", {},
     state.confidence.has(id) && content ? ramp : id !== "live" && legend,
-    hasConfidence && checkbox("Confidence", state.confidence.has(id), changing(state.confidence, id)),
+    hasConfidence && checkbox("Confidence", state.confidence.has(id), changing("confidence", id)),
     (busy || note) && make(busy ? "p.aside.busy" : "p.aside", {}, busy ?? note),
     error && make("p.error", {}, error));
 }
@@ -89,7 +90,7 @@ function drawPanel() {
     const facts = isOn && state.status.layers[id];
     const side = isSwiping() ? ["Left: ", "Right: "][compared.indexOf(id)] ?? "" : "";
     refill($("layers").children[index], [id, side, isOn, { ...facts, version: 0 }, state.confidence.has(id), [...hiddenClasses]], () =>
-      [checkbox(side + title, isOn, changing(state.layers, id)), facts && details(id, facts)]);
+      [checkbox(side + title, isOn, changing("layers", id)), facts && details(id, facts)]);
   });
   refill($("layers").lastChild, [compared, state.swipe], () =>
     [compared.length > 0 && button("Swipe between the two", toggleSwipe, { key: "S", pressed: state.swipe, kind: ".wide" })]);

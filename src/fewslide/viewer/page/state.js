@@ -7,6 +7,7 @@ export const state = {
   slide: null, // Its facts, once it is open.
   layers: new Set(),
   confidence: new Set(), // The layers that show their confidence, not their classes.
+  hiddenClasses: new Set(), // By their numbers in the palette.
   swipe: false,
   status: { layers: {} },
 };
