@@ -106,12 +106,12 @@ def time_painting(browser, out):
         page.keyboard.press("p")
         settle(page)
         views, repaints = [], []
-        for place in (8000, 12_000, 16_000):
+        for place in (8000, 12_000):
             page.evaluate(_MOVE, [place, place, -1])
             settle(page)
             views.append(1000 * (marked(page, "drawn live") - marked(page, "moved")))
         report("The whole prediction of a new 1,000 px view", views)
-        for y in range(200, 900, 70):
+        for y in range(200, 900, 100):
             page.mouse.move(500, y)
             page.mouse.down()
             page.mouse.move(600, y + 20, steps=4)

@@ -43,7 +43,7 @@ def _mask(catalogue: Catalogue, row: Row) -> Content | None:
             return None
         outlines = Outlines.of(labels.boxes.polygons, labels.boxes.classes)
         return Content(catalogue.classes, None if outlines else labels.area, outlines)
-    return mask and Content(catalogue.classes, mask)
+    return Content(catalogue.classes, mask) if mask else None
 
 
 def _shapes(drawing: Drawing, conventions: Conventions) -> Content:

@@ -108,7 +108,7 @@ class Viewer:
         opened = self.catalogue.open(slide).slide
         if content and confidence:
             return confidence_tile(content, opened, tile)
-        return content and class_tile(content, opened, tile, self._palette, hidden)
+        return class_tile(content, opened, tile, self._palette, hidden) if content else None
 
     def status(
         self, slide: str | None = None, view: Bounds | None = None, layers: Collection[str] = ()
@@ -193,7 +193,7 @@ class Viewer:
 
     def crop(self, find: str) -> bytes | None:
         found = self.results.finds.result().find(find)
-        return found and found.crop()
+        return found.crop() if found else None
 
     def train(self) -> None:
         if not self._is_set_up:
