@@ -8,7 +8,7 @@ import numpy as np
 from fewslide.annotations.completeness import CompleteArea
 from fewslide.annotations.radii import RAYS, outlines_from
 from fewslide.slides.grid import Bounds
-from fewslide.slides.rasters import MaskFile, Raster
+from fewslide.slides.rasters import UNLABELLED, MaskFile, Raster
 from fewslide.slides.slide import View
 from fewslide.slides.writers import write_mask
 
@@ -99,6 +99,10 @@ class Labels:
     """They are painted in `area` too."""
     dense: Raster | None = None
     """`area` without strokes, single objects and regions for some classes, where it may hold such."""
+
+    @property
+    def is_strokes_only(self) -> bool:
+        return self.is_scattered and bool((self.strokes.classes != UNLABELLED).any())
 
     @property
     def dense_area(self) -> Raster:

@@ -69,10 +69,10 @@ class Predictor:
     def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor]:
         """Yield the network's output for each window, while threads read and run the next ones."""
         device, side = self._device, self.config.window
-        padded = list(map(_padded, windows))
-        batches = list(_batches(padded, device.windows_at_once(side)))
+        whole = list(map(padded, windows))
+        batches = list(_batches(whole, device.windows_at_once(side)))
         with (
-            self._compiler.serving(sum(window[2:] == (side, side) for window in padded)),
+            self._compiler.serving(sum(window[2:] == (side, side) for window in whole)),
             device.in_streams(len(batches)) as streams,
         ):
             images = prefetch(lambda batch: np.stack([view.read(w) for w in batch]), batches, device.readers)
@@ -85,7 +85,8 @@ class Predictor:
             return self._network.infer(self._device.images(pixels), confidence)
 
 
-def _padded(window: Window) -> Window:
+def padded(window: Window) -> Window:
+    """Return the window with sides that the networks take."""
     width, height = (-(-side // SIDE_MULTIPLE) * SIDE_MULTIPLE for side in (window.width, window.height))
     return Window(window.x, window.y, width, height)
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fewslide.models.principal_axes import principal_axes
+
 COMPONENTS, CONTEXT_COMPONENTS = 128, 64
 WHITENING = 0.25
-"""At 0 the components keep their variances, and at 1 all have the same."""
 CONTEXT_REACH = 0.25
 """The standard deviation of the blur that gives a cell's context, as a share of the tile's side."""
 CONTEXT_WEIGHT = 1.7
@@ -50,14 +51,7 @@ class Projection:
     @classmethod
     def fit(cls, features: Tensor, context_weight: float) -> Projection:
         """Fit to (N, width) features, scaled so that a cell's own part has a length of about 1."""
-        features = features.float()
-        mean, spread = features.mean(0), features.std(0, correction=0)
-        spread += 0.01 * spread.mean() + 1e-6
-        standard = (features - mean) / spread
-        variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
-        variances, axes = variances.flip(0)[:COMPONENTS].clamp(min=1e-3), axes.flip(1)[:, :COMPONENTS]
-        scales = variances ** (-WHITENING / 2) / (variances ** (1 - WHITENING)).sum().sqrt()
-        own = axes * scales / spread[:, None]
+        mean, own = principal_axes(features, COMPONENTS, WHITENING)
         return cls(mean, own, own[:, :CONTEXT_COMPONENTS] * context_weight)
 
     @property

@@ -79,7 +79,7 @@ class Run:
             stages,
             plan,
             annotated=[sample for sample in cohort.annotated if sample.row.case not in held_out],
-            validation=[sample for sample in held_out_samples if not sample.labels.is_scattered],
+            validation=[s for s in held_out_samples if s.labels.is_strokes_only or not s.labels.is_scattered],
             unannotated=[row for row in unannotated if row.case not in held_out],
             swarms=swarms,
         )

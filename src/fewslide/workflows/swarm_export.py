@@ -11,7 +11,7 @@ from fewslide.inference.loading import load_model
 from fewslide.loading.checks import checked, study_for
 from fewslide.methods import METHODS
 from fewslide.methods.applying import start_run
-from fewslide.methods.auto.segmentation import SegmentationTeacher
+from fewslide.methods.auto.shared_experts import fit_case_experts
 from fewslide.models.bundle import CONFIG
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.swarm_file import Header, packed
@@ -41,7 +41,7 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
         run = start_run(study, cohort, Stages(work / "stages"))
         encoder, settings = run.frozen_encoder, run.settings
         everyone, features = run.annotated + run.validation, Frozen(PatchFeatures, encoder, settings.device)
-        trained = SegmentationTeacher.fit_experts(run, features, everyone)
+        trained = fit_case_experts(run, features, everyone)
         assert trained
         experts = trained.load()
         generalist = (

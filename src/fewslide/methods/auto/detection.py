@@ -1,7 +1,7 @@
 """`auto`'s teacher for detection: the network finds objects, and the experts help to classify them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewslide.methods.auto.experts import Experts, fit_experts
+from fewslide.methods.auto.pool import Pool, choose_pool
+from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.methods.auto.teacher import EnsembleTeacher
-from fewslide.models.bundle import Model, ModelConfig, OpinionSpec
+from fewslide.models.bundle import Model, OpinionSpec
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.networks import Network
 from fewslide.runs.fitting import TrainedModel
@@ -19,20 +21,24 @@ from fewslide.tasks.detection.calibration import CALIBRATION
 from fewslide.tasks.detection.detector import Detector, box_rows
 from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
-from fewslide.tasks.samples import Sample, Tile
+from fewslide.tasks.samples import Tile
 
 LOGIT_SCALE = 5.0
 """Turns a ridge's probabilities into logits that are about as confident as a detector's."""
 
 
-class DetectionTeacher(EnsembleTeacher):
+class DetectionTeacher(EnsembleTeacher[Experts]):
     @staticmethod
-    def fit_experts(run: Run, features: Frozen[PatchFeatures], samples: Sequence[Sample]) -> Experts | None:
-        return fit_experts(run, features, samples, _objects, ridge=3.0)
+    def fit_experts(
+        run: Run, features: Frozen[PatchFeatures], pool: Pool
+    ) -> tuple[Experts | None, Experts | None]:
+        fit = partial(fit_experts, run, features, examples_of=_objects, ridge=3.0)
+        return fit(run.annotated), fit(run.annotated + run.validation)
 
     @staticmethod
-    def window_overlap(config: ModelConfig) -> int:
-        return config.overlap
+    def choose_pool(run: Run) -> tuple[Pool, tuple[int, int]]:
+        grid = max(AUTO_WINDOW, 3 * run.config.overlap), run.config.overlap
+        return choose_pool(run, grid), grid
 
     def load(self) -> Model:
         model = self._with_second_opinion(self.tuned.load()) if self.expert_share else self.tuned.load()

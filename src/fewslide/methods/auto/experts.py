@@ -141,6 +141,10 @@ class Experts:
     features: Callable[[], PatchFeatures]
     focus: int
 
+    @property
+    def key(self) -> str:
+        return self.stage.key
+
     def sizes(self) -> dict[str, Any]:
         return read_json(self.stage.folder / "sizes.json")
 
@@ -208,9 +212,7 @@ def _encode_case(
     tiles = TileSet.of(samples, run.task, run.settings.mpp, classes, Training(tile=_window(run)))
     vectors, probabilities = [], [torch.zeros(0, classes)]
     for index in varied(tiles.counts[:, :-1], windows):
-        tile, network = tiles.tile(index), features()
-        width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.locations[index].view.size)
-        tile = replace(tile, image=tile.image[:height, :width], area=tile.area[:height, :width])
+        tile, network = cropped_to_slide(tiles, index), features()
         with run.device.autocast():
             found = examples_of(tile, network, run.device.images(tile.image[None])[0], classes)
         vectors.append(found[0].half().cpu())
@@ -219,3 +221,16 @@ def _encode_case(
     kept = varied(joined.numpy(), EXAMPLES)
     examples = {"vectors": torch.cat(vectors or [torch.zeros(0, 0)])[kept], "shares": joined[kept]}
     save_file(on_cpu(examples), folder / "examples.safetensors")
+
+
+def cropped_to_slide(tiles: TileSet, index: int) -> Tile:
+    """Return a tile without most of the padding that it has on a smaller slide."""
+    tile = tiles.tile(index)
+    width, height = (-(-min(side, tiles.side) // 32) * 32 for side in tiles.locations[index].view.size)
+    return replace(tile, image=tile.image[:height, :width], area=tile.area[:height, :width])
+
+
+def class_shares(tile: Tile, grid: Tensor, classes: int) -> Tensor:
+    """Return (h * w, C) class fractions for a tile's (D, h, w) grid. They sum to the labelled share."""
+    present = (torch.from_numpy(tile.area) == torch.arange(classes)[:, None, None]).float()
+    return functional.adaptive_avg_pool2d(present, (grid.shape[1], grid.shape[2])).flatten(1).T

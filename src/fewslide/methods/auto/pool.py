@@ -1,11 +1,13 @@
 """Sampling a fixed number of windows from the unannotated slides, so that more slides cost little more."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.models.features import TILE
 from fewslide.progress import track
 from fewslide.runs.run import Run
 from fewslide.slides.grid import Window, cover
@@ -33,12 +35,23 @@ def in_turns(rows: Sequence[Row], seed: int) -> list[Row]:
     return sorted(turns, key=turns.__getitem__)
 
 
-def choose_pool(run: Run, grid: tuple[int, int]) -> Pool:
-    """Return the windows to label, which have the side and the overlap `grid`."""
-    settings = run.settings
-    budget = max(AutoSettings.of(settings).windows * run.plan.speed * AUTO_WINDOW**2 // grid[0] ** 2, 1)
+def choose_pool(run: Run, grid: tuple[int, int], by_area: bool = False) -> Pool:
+    """Return the windows to label, which have the side and the overlap `grid`.
+
+    With `by_area`, images that are smaller than a window count by their area, so more of them are taken.
+    """
+    settings, rows = run.settings, run.unannotated
+    pixels = AutoSettings.of(settings).windows * run.plan.speed * AUTO_WINDOW**2
+    sizes = [np.multiply(row.slide.size, row.slide.mpp / settings.mpp) for row in rows if by_area]
+    window = np.mean([size.clip(TILE, grid[0]).prod() for size in sizes]) if sizes else grid[0] ** 2
+    each = MIN_WINDOWS * window / grid[0] ** 2
     return sample_windows(
-        run.unannotated, lambda row: find_tissue(row.slide, settings.tissue), settings, grid, budget
+        rows,
+        lambda row: find_tissue(row.slide, settings.tissue),
+        settings,
+        grid,
+        max(int(pixels // window), 1),
+        each,
     )
 
 
@@ -48,10 +61,13 @@ def sample_windows(
     settings: Settings,
     grid: tuple[int, int],
     budget: int,
+    min_windows: float = MIN_WINDOWS,
 ) -> Pool:
     """Draw `budget` windows on the areas, evenly between slides. Large slides make up for small ones."""
     ranked = {}
-    for row in track(in_turns(rows, settings.seed)[: -(-budget // MIN_WINDOWS)], "Sampling tissue"):
+    for row in track(
+        in_turns(rows, settings.seed)[: math.ceil(budget / max(min_windows, 1))], "Sampling tissue"
+    ):
         view, tissue = row.slide.at(settings.mpp), area_of(row)
         windows = [w for w in cover(view.size, *grid) if tissue.touches(w.level0(view.scale))]
         if windows:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from fewslide.cohort.cohort import Cohort, by_case
 from fewslide.errors import InputError
 from fewslide.methods.auto.detection import DetectionTeacher
 from fewslide.methods.auto.imported import ImportedExperts, load_imported
-from fewslide.methods.auto.pool import Pool, choose_pool
-from fewslide.methods.auto.segmentation import SegmentationTeacher
+from fewslide.methods.auto.pool import Pool
+from fewslide.methods.auto.segmentation import ProbeTeacher
 from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.methods.auto.shared_experts import SwarmTeacher
 from fewslide.methods.auto.teacher import EnsembleTeacher
 from fewslide.methods.auto.validation_gate import ValidationGate
 from fewslide.methods.auto.voting import recipe as voting
@@ -27,12 +27,17 @@ from fewslide.study.settings import Settings
 from fewslide.study.table import Row
 from fewslide.tasks.samples import Sample
 
+STROKES_PSEUDO_SHARE = 0.9
 NETWORK_FIELDS = "architecture", "encoder", "max_stride"
 
 
 def auto(run: Run) -> Outcome:
     # A gated encoder fails here, before any training.
     return RECIPES[run.settings.task](run, Frozen(PatchFeatures, run.frozen_encoder, run.settings.device))
+
+
+def _segment(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
+    return self_train(SwarmTeacher if run.swarms else ProbeTeacher, run, features)
 
 
 def _detect(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
@@ -43,21 +48,19 @@ def _detect(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
 def self_train(kind: type[EnsembleTeacher], run: Run, features: Frozen[PatchFeatures]) -> Outcome:
     """Self-train in two rounds. The validation cases check the first, and teach in the second."""
     everyone = run.annotated + run.validation
-    imported, overlap = load_imported(run, features), kind.window_overlap(run.config)
-    grid = max(AUTO_WINDOW, 3 * overlap), overlap
-    pool = choose_pool(run, grid)
+    imported, (pool, grid) = load_imported(run, features), kind.choose_pool(run)
     gate, rows = ValidationGate(run, pool), list(pool)
 
     def label(teacher: EnsembleTeacher, half: Sequence[Row]) -> list[Sample]:
         return run.label([(row, teacher) for row in half], places=pool, grid=grid)
 
     tuned = fit_supervised(run) if run.annotated else _imported_generalist(imported, pool)
-    experts = kind.fit_experts(run, features, run.annotated)
+    experts, all_experts = kind.fit_experts(run, features, pool)
     teacher = _with_best_share(
         kind(tuned, experts, AutoSettings.of(run.settings).expert_share, imported=imported), gate
     )
     labelled = label(teacher, rows[::2])
-    student = _fit_student(run, "Student", run.annotated, labelled, tuned) if pool else tuned
+    student = _fit_student(kind, run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
     hurt = gate.prefers(tuned, student)
     findings = {
@@ -69,9 +72,9 @@ def self_train(kind: type[EnsembleTeacher], run: Run, features: Frozen[PatchFeat
     }
     best = tuned if hurt else student
     validated = replace(teacher, tuned=best).final_model(run)
-    teacher = replace(teacher, tuned=best, experts=kind.fit_experts(run, features, everyone))
+    teacher = replace(teacher, tuned=best, experts=all_experts)
     labelled = [] if hurt else labelled + label(teacher, rows[1::2])
-    final = _fit_student(run, "Final model", everyone, labelled, best, validation=(), averaged=True)
+    final = _fit_student(kind, run, "Final model", everyone, labelled, best, validation=(), averaged=True)
     # An imported generalist was not trained here, and has no name.
     trainings = [own for own in dict.fromkeys([tuned, student, final]) if own.name]
     model = replace(teacher, tuned=final).final_model(run, like=validated)
@@ -91,6 +94,8 @@ def _imported_generalist(imported: Sequence[ImportedExperts], pool: Pool) -> Tra
 
 def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> EnsembleTeacher:
     """Try the experts at half weight, then without them, and keep what validates clearly better."""
+    if _only_strokes(gate.run.validation):  # Strokes avoid borders, where the network alone is at its worst.
+        return teacher
     for share in (teacher.expert_share / 2, 0):
         rival = replace(teacher, expert_share=share)
         if not gate.prefers(replace(rival, soft=False), replace(teacher, soft=False), restyled=False):
@@ -99,18 +104,25 @@ def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> Ensemble
     return teacher
 
 
+def _only_strokes(samples: Sequence[Sample]) -> bool:
+    return bool(samples) and all(sample.labels.is_strokes_only for sample in samples)
+
+
 def _pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
     """Return the share of pseudo-labelled tiles in a batch.
 
     With imported swarms, the study's own annotations get the share that they would have if all hospitals
-    pooled their cases.
+    pooled their cases. Strokes alone fill too little of a tile to be worth many.
     """
+    if _only_strokes(annotated):
+        return max(AutoSettings.of(run.settings).pseudo_share, STROKES_PSEUDO_SHARE)
     share, own = AutoSettings.of(run.settings).pseudo_share, len(by_case(annotated))
     shared = _shared_experts(run)
     return 1 - (1 - share) * own / (own + shared) if shared else share
 
 
 def _fit_student(
+    kind: type[EnsembleTeacher],
     run: Run,
     name: str,
     annotated: Sequence[Sample],
@@ -120,8 +132,8 @@ def _fit_student(
 ) -> TrainedModel:
     settings, training = AutoSettings.of(run.settings), run.plan.training
     changes = run.steps(run.plan.capped(settings.step_share))
-    if labelled:  # The teacher's labels favour the scarce classes already.
-        changes["class_weighting"] = training.class_weighting / 2
+    if labelled:
+        changes["class_weighting"] = training.class_weighting * kind.CLASS_WEIGHTING
     config = start.config()
     if not annotated:  # An imported network is run as this study would run its own.
         config = run.config.model_copy(update={key: getattr(config, key) for key in NETWORK_FIELDS})
@@ -142,7 +154,7 @@ def _check(settings: Settings) -> None:
 
 
 RECIPES: dict[str, Callable[[Run, Frozen[PatchFeatures]], Outcome]] = {
-    "segment": partial(self_train, SegmentationTeacher),
+    "segment": _segment,
     "detect": _detect,
 }
 AUTO = Method(

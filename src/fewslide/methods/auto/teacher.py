@@ -1,25 +1,32 @@
 """The teacher of `auto`: an ensemble of a fine-tuned network and the experts, which gives soft labels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 from fewslide.files import digest
-from fewslide.methods.auto.experts import Experts
 from fewslide.methods.auto.imported import ImportedExperts
-from fewslide.models.bundle import Model, ModelConfig
+from fewslide.methods.auto.pool import Pool
+from fewslide.models.bundle import Model
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
-from fewslide.tasks.samples import Sample
+
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
 
 
 @dataclass(frozen=True)
-class EnsembleTeacher(ABC):
-    """What the recipe needs of a teacher. Each task has a subclass."""
+class EnsembleTeacher[E: Keyed](ABC):
+    """What the recipe needs of a teacher. Its experts are heads on the frozen encoder."""
+
+    CLASS_WEIGHTING: ClassVar[float] = 0.5
+    """The share of the class weighting that a student keeps. Pseudo-labels favour scarce classes already."""
 
     tuned: TrainedModel
-    experts: Experts | None
+    experts: E | None
     """None in a study with no annotations of its own."""
     expert_share: float
     soft: bool = True
@@ -30,18 +37,18 @@ class EnsembleTeacher(ABC):
     def key(self) -> str:
         imported = [own.generalist.key for own in self.imported]
         return digest(
-            [self.tuned.key, self.experts and self.experts.stage.key, self.expert_share, self.soft, imported]
+            [self.tuned.key, self.experts and self.experts.key, self.expert_share, self.soft, imported]
         )
 
     @staticmethod
     @abstractmethod
-    def fit_experts(run: Run, features: Frozen[PatchFeatures], samples: Sequence[Sample]) -> Experts | None:
-        """Return an expert for each case of the samples, or None if there are none."""
+    def fit_experts(run: Run, features: Frozen[PatchFeatures], pool: Pool) -> tuple[E | None, E | None]:
+        """Return experts that have not learnt from the validation cases, and experts that have."""
 
     @staticmethod
     @abstractmethod
-    def window_overlap(config: ModelConfig) -> int:
-        """Return the overlap between the windows that the teacher labels."""
+    def choose_pool(run: Run) -> tuple[Pool, tuple[int, int]]:
+        """Return the windows that the teacher labels, and their side and overlap."""
 
     @abstractmethod
     def load(self) -> Model: ...
