@@ -1,4 +1,4 @@
-"""A folder of arrays, of bounded size. It is only a cache, so no failure of the disk is an error."""
+"""Cached files of a bounded size. They are only a cache, so no failure of the disk is an error."""
 
 import os
 import threading
@@ -24,28 +24,42 @@ class _Files(LRUCache[Path, int]):
         return path, size
 
 
-class DiskCache:
-    """Arrays by name. The least recently used go first, and that order survives a restart."""
+class BoundedFiles:
+    """A folder's files that match a pattern. The least recently used go first, even after a restart."""
 
-    def __init__(self, folder: Path, max_bytes: int = DISK_BYTES) -> None:
-        self._folder, self._lock = folder, threading.Lock()
-        self._files = _Files(max_bytes, getsizeof=lambda size: size)
+    def __init__(self, folder: Path, pattern: str, max_bytes: int) -> None:
+        self._files, self._lock = _Files(max_bytes, getsizeof=lambda size: size), threading.Lock()
         found = []
-        for path in folder.glob(f"*{SUFFIX}"):
+        for path in folder.glob(pattern):
             with suppress(OSError):
                 found.append((path.stat(), path))
         for status, path in sorted(found, key=lambda pair: pair[0].st_mtime_ns):
-            self._note_use(path, status.st_size)
+            self._count(path, status.st_size)
+
+    def note_use(self, path: Path) -> None:
+        """Note that a file was read or written, and delete others if they no longer fit."""
+        with suppress(OSError):
+            self._count(path, path.stat().st_size)
+            os.utime(path)
+
+    def _count(self, path: Path, size: int) -> None:
+        with self._lock:
+            self._files[path] = min(size, int(self._files.maxsize))
+
+
+class DiskCache:
+    """Arrays by name."""
+
+    def __init__(self, folder: Path, max_bytes: int = DISK_BYTES) -> None:
+        self._folder, self._files = folder, BoundedFiles(folder, f"*{SUFFIX}", max_bytes)
 
     def get(self, name: str) -> np.ndarray | None:
         path = self._folder / (name + SUFFIX)
         try:
-            array, size = np.load(path), path.stat().st_size
+            array = np.load(path)
         except OSError, ValueError, EOFError:
             return None
-        with suppress(OSError):
-            os.utime(path)
-        self._note_use(path, size)
+        self._files.note_use(path)
         return array
 
     def put(self, name: str, array: np.ndarray) -> None:
@@ -54,8 +68,4 @@ class DiskCache:
             self._folder.mkdir(parents=True, exist_ok=True)
             with atomic(path) as temporary:
                 np.save(temporary, array)
-            self._note_use(path, path.stat().st_size)
-
-    def _note_use(self, path: Path, size: int) -> None:
-        with self._lock:
-            self._files[path] = min(size, int(self._files.maxsize))
+            self._files.note_use(path)

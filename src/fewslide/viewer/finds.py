@@ -16,6 +16,7 @@ from fewslide.annotations.labels import Labels
 from fewslide.annotations.marks import Mark
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.files import digest
+from fewslide.live.cache import BoundedFiles
 from fewslide.progress import Bar, listening
 from fewslide.slides.grid import Window
 from fewslide.slides.tissue import find_tissue
@@ -28,6 +29,7 @@ NO_SOURCE = "Confirm shows a detector's finds. Train one, or start the viewer wi
 NO_DETECTOR = "Confirm is for detectors, and this model outlines areas. To correct it, paint on the slides."
 KEPT_IN_ALL, KEPT_AT_LEAST = 20_000, 100
 """For each class and order, the slides share this many candidates in memory, but each has at least 100."""
+CACHE_BYTES = 512 << 20
 _CACHE_VERSION = 1
 
 
@@ -71,6 +73,7 @@ class Finds:
         self._cache_folder, self._model, self._predictions = cache_folder, model, predictions
         self._marks_of, self._labels_of, self._study_classes = marks_of, labels_of, classes
         self._device, self._lock, self._closed = device, threading.Lock(), threading.Event()
+        self._cached = BoundedFiles(cache_folder, "finds-*.npz", CACHE_BYTES)
         self._candidates: dict[Row, Candidates] = {}
         self._offered = LRUCache[str, Find](10_000)
         self._thread = threading.Thread(target=self._search, name="finds", daemon=True)
@@ -174,6 +177,7 @@ class Finds:
             found = source.candidates(row)
             with suppress(OSError):  # A full disk only costs time at the next start.
                 found.save(path)
+        self._cached.note_use(path)
         if labels:
             found = found.unannotated(labels, source.classes, self._study_classes)
         found = found.best(max(KEPT_IN_ALL // len(self._rows), KEPT_AT_LEAST))

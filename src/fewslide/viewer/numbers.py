@@ -11,6 +11,7 @@ import numpy as np
 
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.files import atomic, digest, read_json, write_json
+from fewslide.live.cache import BoundedFiles
 from fewslide.measuring.columns import Column, columns_of
 from fewslide.measuring.names import named_classes
 from fewslide.measuring.predicted import Predictions
@@ -19,6 +20,9 @@ from fewslide.outputs.prediction_folder import NOT_PREDICTED
 from fewslide.study.sorting import GEOJSON
 from fewslide.study.table import FaultyRow, Row
 from fewslide.version import VERSION
+
+CACHE_BYTES = 1 << 20
+"""About 10,000 slides."""
 
 
 class Numbers:
@@ -36,6 +40,7 @@ class Numbers:
         aliases: Mapping[str, str] | None = None,
     ) -> None:
         self._rows, self._cache_folder = list(rows), cache_folder
+        self._cached = cache_folder and BoundedFiles(cache_folder, "numbers-*.json", CACHE_BYTES)
         self._columns: list[Column] = []
         self._measured: dict[Row | FaultyRow, Measured] = {}
         self._gaps: dict[Row | FaultyRow, str] = {
@@ -152,15 +157,17 @@ class Numbers:
         )
         path = self._cache_folder and self._cache_folder / f"numbers-{key}.json"
         with suppress(InputError, TypeError):
-            if path:
+            if path and self._cached:
+                self._cached.note_use(path)
                 return _measured(row, *read_json(path))
         result = measure_slide(row, self._question)
         kept = result.tissue_mm2, result.amounts[0].tolist(), result.flags
         with suppress(OSError):  # A full disk only costs time at the next start.
-            if path:
+            if path and self._cached:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with atomic(path) as temporary:
                     write_json(temporary, kept)
+                self._cached.note_use(path)
         return _measured(row, *kept)
 
 
