@@ -19,15 +19,13 @@ _FEATURE = '{"type":"Feature",'
 def read_objects(path: Path, classes: Sequence[str]) -> Objects:
     """Read a detector's objects a batch at a time, so that only their numbers stay in memory."""
     indices, parts = {name: index for index, name in enumerate(classes)}, []
-    for lines in batched(_features(path), _BATCH, strict=False):
-        features = [each for each in json.loads(f"[{','.join(lines)}]") if _class(each) != UNREADABLE]
-        if features:
-            rings = [feature["geometry"]["coordinates"][0] for feature in features]
-            xy = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), float).reshape(-1, 2)
-            owners = np.repeat(np.arange(len(rings)), list(map(len, rings)))
+    for batch in feature_batches(path, _BATCH):
+        if features := [each for each in batch if class_of(each) != UNREADABLE]:
+            xy, counts = outer_rings(features)
+            owners = np.repeat(np.arange(len(counts)), counts)
             found = Objects.of(
                 shapely.polygons(shapely.linearrings(xy, indices=owners)),
-                np.array([indices[_class(feature)] for feature in features]),
+                np.array([indices[class_of(feature)] for feature in features]),
                 np.array([feature["properties"]["measurements"]["confidence"] for feature in features]),
             )
             parts.append(found)
@@ -38,7 +36,19 @@ def read_objects(path: Path, classes: Sequence[str]) -> Objects:
 def read_unreadable(path: Path) -> list[shapely.Geometry]:
     """Return the parts of the slide that could not be read."""
     features = (json.loads(line) for line in _features(path) if UNREADABLE in line)
-    return [shapely.geometry.shape(each["geometry"]) for each in features if _class(each) == UNREADABLE]
+    return [shapely.geometry.shape(each["geometry"]) for each in features if class_of(each) == UNREADABLE]
+
+
+def feature_batches(path: Path, size: int) -> Iterator[list[dict[str, Any]]]:
+    """Yield the parsed features, this many at a time."""
+    return (json.loads(f"[{','.join(lines)}]") for lines in batched(_features(path), size, strict=False))
+
+
+def outer_rings(features: Sequence[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (N, 2) corners of all outlines, one after the other, and how many each has."""
+    rings = [feature["geometry"]["coordinates"][0] for feature in features]
+    xy = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), float).reshape(-1, 2)
+    return xy, np.array(list(map(len, rings)))
 
 
 def _features(path: Path) -> Iterator[str]:
@@ -48,5 +58,5 @@ def _features(path: Path) -> Iterator[str]:
                 yield line[start:-2] if line.endswith(",\n") else line[start:].removesuffix("]}\n")
 
 
-def _class(feature: dict[str, Any]) -> str:
+def class_of(feature: dict[str, Any]) -> str:
     return feature["properties"]["classification"]["name"]

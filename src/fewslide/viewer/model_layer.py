@@ -93,9 +93,10 @@ class ModelLayer:
 class _SlidePrediction:
     def __init__(self, predictor: Predictor, folder: Path, slide: Slide) -> None:
         from fewslide.inference.domain import Domain
+        from fewslide.models.bundle import model_folder
 
         self._predictor, self._slide, config = predictor, slide, predictor.config
-        self.notes = Domain.of(folder).check(slide)
+        self.notes = Domain.of(model_folder(folder)).check(slide)
         self._view, self._tissue = slide.at(config.mpp), predictor.task.stitching.tissue(slide, config)
         self._is_windowed = config.scales == [1.0]
         """A model of several scales has no one grid of windows, so it predicts the slide whole."""

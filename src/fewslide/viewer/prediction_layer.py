@@ -1,10 +1,8 @@
 """A folder that `predict` wrote, as a layer."""
 
-import json
 import threading
 from collections.abc import Sequence
 from functools import partial
-from itertools import batched, chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ import shapely
 from PIL import Image
 
 from fewslide.annotations.conventions import IGNORE
-from fewslide.measuring.features import _features
+from fewslide.measuring.features import class_of, feature_batches, outer_rings
 from fewslide.measuring.predicted import Predictions
 from fewslide.slides.grid import Bounds, Window, read_inside
 from fewslide.slides.rasters import Raster, nearest
@@ -44,15 +42,13 @@ def read_prediction(predictions: Predictions, row: Row) -> Content | str:
 def _read_outlines(path: Path, classes: Sequence[str]) -> Outlines:
     """Read a detector's unedited file. What could not be read of the slide gets the class after the last."""
     index_of, parts = {name: index for index, name in enumerate(classes)}, []
-    for lines in batched(_features(path), _BATCH, strict=False):
-        features = json.loads(f"[{','.join(lines)}]")
-        rings = [feature["geometry"]["coordinates"][0] for feature in features]
-        properties = [feature["properties"] for feature in features]
+    for features in feature_batches(path, _BATCH):
+        corners, counts = outer_rings(features)
         part = Outlines(
-            np.fromiter(chain.from_iterable(chain.from_iterable(rings)), np.float32).reshape(-1, 2),
-            np.array(list(map(len, rings))),
-            np.array([index_of.get(each["classification"]["name"], len(classes)) for each in properties]),
-            np.array([each["measurements"].get("confidence", np.nan) for each in properties]),
+            corners.astype(np.float32),
+            counts,
+            np.array([index_of.get(class_of(each), len(classes)) for each in features]),
+            np.array([each["properties"]["measurements"].get("confidence", np.nan) for each in features]),
         )
         parts.append(part)
     return Outlines.joined(parts)

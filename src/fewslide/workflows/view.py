@@ -25,7 +25,9 @@ def view(
     The result has the page's `address`, and `stop()` ends it, as does leaving a `with` block.
     `model` and `predictions` each take one folder or two. A `port` of 0 takes a free one.
     """
-    models = list(map(_model_folder, _listed(model, "--model")))
+    models = _listed(model, "--model")
+    for folder in models:
+        _require_model(folder)
     folders = _listed(predictions, "--predictions")
     for folder in folders:
         if not recall(folder).keys() & {"slides", "failures"}:
@@ -46,13 +48,12 @@ def _listed(given: _Folders, option: str) -> list[Path]:
     return folders
 
 
-def _model_folder(folder: Path) -> Path:
-    """Find the model as `models.bundle` does, which cannot be imported without PyTorch."""
-    if found := [
-        candidate for candidate in (folder, folder / "model") if (candidate / "model.json").is_file()
-    ]:
-        return found[0]
-    raise InputError(f"{folder} holds no model.json. Give the folder RUN/model that `fewslide train` wrote.")
+def _require_model(folder: Path) -> None:
+    """Refuse a folder without a model. Only then is PyTorch loaded, which would delay the first picture."""
+    if not any(folder.rglob("model.json")):
+        from fewslide.models.bundle import model_folder
+
+        model_folder(folder)
 
 
 def _create_study(folder: Path, task: str, mpp: float, slide_mpp: float | None) -> None:
