@@ -74,7 +74,7 @@ def test_the_first_tile_needs_no_pytorch(tmp_path):
 from fewslide.viewer.tiles import Tile
 viewer = fewslide.view(sys.argv[1], port=0, browser=False).viewer
 assert viewer.tile(viewer.overview()["slides"][0]["id"], Tile(0, 0, 0))
-assert not (slow := {"torch", "sklearn", "matplotlib"} & sys.modules.keys()), slow"""
+assert not (slow := {"torch", "sklearn", "matplotlib", "scipy", "rasterio"} & sys.modules.keys()), slow"""
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
 

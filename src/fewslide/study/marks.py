@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from filelock import FileLock
 from pydantic import Field, ValidationError
 
 from fewslide.annotations.conventions import Conventions, normalise_name
 from fewslide.annotations.marks import MAX_NAME_LENGTH, Mark, checked
-from fewslide.annotations.marks_file import MarksFile
 from fewslide.annotations.shapes import STROKE_WIDTH
 from fewslide.errors import InputError, located
 from fewslide.files import atomic, read_json
@@ -22,6 +22,9 @@ from fewslide.slides.slide import Slide
 from fewslide.study.fields import MAX_CLASSES, Mpp, Section
 from fewslide.study.study_file import STUDY, read_study_file
 from fewslide.study.table import resolve
+
+if TYPE_CHECKING:
+    from fewslide.annotations.marks_file import MarksFile
 
 SETTINGS = "added-settings.json"
 _SUFFIX = ".marks"
@@ -42,6 +45,8 @@ class MarkStore:
     folder: Path
     own: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The settings in the study's own file, not yet validated."""
+    _written: dict[bytes, MarksFile] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """The file last written, by its content, so that the next stroke need not parse it again."""
 
     @classmethod
     def of_study(cls, path: Path, own: Mapping[str, Any] | None = None) -> Self:
@@ -66,7 +71,7 @@ class MarkStore:
         return found
 
     def has_marks(self) -> bool:
-        return any(len(MarksFile(path)) for path in self.files().values())
+        return any(len(_parse(path)) for path in self.files().values())
 
     def path(self, slide: Slide) -> Path:
         """Return where a slide's marks are, or will be. The hash of its content counts, and not its name."""
@@ -78,7 +83,8 @@ class MarkStore:
 
     def read(self, slide: Slide) -> list[Mark]:
         """Return a slide's marks, the lowest first, with their classes as the study now names them."""
-        return self.marks_in(MarksFile(self.path(slide)), slide)
+        path = self.path(slide)
+        return self.marks_in(_parse(path), slide) if path.exists() else []
 
     def change(
         self,
@@ -96,11 +102,14 @@ class MarkStore:
         if not new and not self.folder.is_dir():
             return []
         with self._locked():
-            file = MarksFile(path := self.path(slide))
+            path = self.path(slide)
+            known = self._written.pop(path.read_bytes(), None) if self._written and path.exists() else None
+            file = _parse(path) if known is None else known
             has_changed = file.change(new, remove, colours or {})
             marks = self.marks_in(file, slide)
             if has_changed:
-                _write(path, file.text())
+                self._written.clear()
+                self._written[_write(path, file.text())] = file
         return marks
 
     def marks_in(self, file: MarksFile, slide: Slide) -> list[Mark]:
@@ -191,10 +200,28 @@ def _conventions(settings: Mapping[str, Any]) -> Conventions:
     )
 
 
-def _write(path: Path, text: str) -> None:
+def import_formats() -> None:
+    """Import the annotation formats, which load SciPy and rasterio.
+
+    Two threads can deadlock if one begins with the package and the other with a module in it.
+    """
+    import_module("fewslide.annotations.formats")
+
+
+def _parse(path: Path) -> MarksFile:
+    import_formats()
+    from fewslide.annotations.marks_file import MarksFile
+
+    return MarksFile(path)
+
+
+def _write(path: Path, text: str) -> bytes:
+    """Write a file durably, and return its content."""
+    content = text.encode(errors="backslashreplace")  # That is JSON's escape too.
     with atomic(path) as temporary:
-        temporary.write_bytes(text.encode(errors="backslashreplace"))  # That is JSON's escape too.
+        temporary.write_bytes(content)
     _flush_folder(path.parent)
+    return content
 
 
 def _flush_folder(folder: Path) -> None:

@@ -19,6 +19,7 @@ from fewslide.slides.slide import Slide
 from fewslide.study.cases import visible_text
 from fewslide.study.config import TABLE, given_settings
 from fewslide.study.labelling import Labelling
+from fewslide.study.marks import import_formats
 from fewslide.study.records import read_records
 from fewslide.study.settings import Settings
 from fewslide.study.study import STUDY
@@ -195,6 +196,7 @@ class Catalogue:
         return [{"slide": name.as_posix()} for name in names]
 
     def _open_all(self) -> None:
+        import_formats()
         if self.is_bare:
             entries = self._entries(self._inventory())
             rows = list(map(self._row_of, entries.values()))
