@@ -29,7 +29,10 @@ _FETCH = """async (paths) => { const times = [];
   for (const path of paths) { const start = performance.now();
     await (await fetch(path)).blob(); times.push(performance.now() - start); }
   return times; }"""
+_FIRST_PAINTED = """() => performance.getEntriesByType("resource")
+  .find((entry) => entry.name.includes("/layers/live/") && entry.responseStatus === 200).responseEnd"""
 _MOVE = """async ([x, y, zoom]) => { const { map } = await import(document.baseURI + "map.js");
+  performance.setResourceTimingBufferSize(10_000); performance.clearResourceTimings();
   performance.clearMarks(); performance.mark("moved"); map.setView([y, x], zoom, { animate: false }); }"""
 
 
@@ -57,7 +60,7 @@ def marked(page, name):
 
 @contextmanager
 def viewing(browser, *words):
-    page, start = browser.new_page(viewport={"width": 1504, "height": 1046}), time.time()  # A 1,000 px view.
+    page, start = browser.new_page(viewport={"width": 1504, "height": 1046}), time.time()
     command = [*FEWSLIDE, "view", *map(str, words), "--port", "0", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -105,12 +108,16 @@ def time_painting(browser, out):
         page.evaluate(_MOVE, [3300, 3300, -1.5])  # All strokes are in this view, and so get encoded.
         page.keyboard.press("p")
         settle(page)
-        views, repaints = [], []
-        for place in (8000, 12_000):
+        size = page.locator("#map").bounding_box()
+        assert (size["width"], size["height"]) == (1000, 1000), size
+        firsts, views, repaints = [], [], []
+        for place in (8000, 12_100, 16_200):  # At this zoom, a pixel of the screen is a working pixel.
             page.evaluate(_MOVE, [place, place, -1])
             settle(page)
+            firsts.append(page.evaluate(_FIRST_PAINTED) - 1000 * marked(page, "moved"))
             views.append(1000 * (marked(page, "drawn live") - marked(page, "moved")))
-        report("The whole prediction of a new 1,000 px view", views)
+        report("The first painted tile of a new 1,000 px view", firsts)
+        report("The whole prediction of that view", views)
         for y in range(200, 900, 100):
             page.mouse.move(500, y)
             page.mouse.down()

@@ -195,3 +195,16 @@ def test_a_view_that_is_too_large_shows_what_has_been_seen(rows, live, monkeypat
     assert not model.state().view_too_large
     classes = seen(model, rows[3], size=(16, 8))[0]
     assert model.state().view_too_large and (classes[:, :8] == 255).all() and (classes[:, 8:] == 1).all()
+
+
+def test_glass_is_neither_painted_nor_encoded(live, tmp_path):
+    def beside_glass(seed):
+        return np.pad(two_textures(seed), ((0, 448), (0, 0), (0, 0)), constant_values=243)
+
+    rows = cohort(tmp_path, beside_glass)
+    model = live(rows[:1], tissue=True)
+    model.set_marks(rows[0], STROKES)
+    classes, confidence = seen(model, rows[0], (0, 0, 448, 672), (448, 672))
+    assert (classes[:200] != 255).all() and (classes[250:] == 255).all() and not confidence[250:].any()
+    model.look_at(rows[0], (0, 460, 448, 672))
+    assert not model.state().pending_in_view

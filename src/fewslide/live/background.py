@@ -1,6 +1,7 @@
 """Threads that do urgent jobs on every core, and a long one on a single core in between."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from enum import IntEnum
 
@@ -25,7 +26,7 @@ class Background:
         self._queues: list[dict[Hashable, Job]] = [{} for _ in Priority]
         self._running: set[Hashable] = set()
         self._is_paused = self._is_closed = self._is_finished = False
-        self._is_urgent = True
+        self._is_urgent, self._rests_until = True, 0.0
         self._thread = threading.Thread(target=self._run, name="live", daemon=True)
 
     def start(self) -> None:
@@ -49,6 +50,10 @@ class Background:
         with self._changed:
             self._is_paused = paused
             self._changed.notify_all()
+
+    def rest(self, seconds: float) -> None:
+        """Hold the long job this long, unless it is urgent."""
+        self._rests_until = time.monotonic() + seconds
 
     def wait(self, for_long_job: bool) -> None:
         """Block until nothing urgent is left, or until the long job has finished too."""
@@ -90,6 +95,11 @@ class Background:
                 self._is_finished, self._is_urgent = is_urgent is None, bool(is_urgent)
                 self._changed.notify_all()
                 self._changed.wait_for(may_go_on)
+                while (
+                    not (is_urgent or self._is_closed) and (left := self._rests_until - time.monotonic()) > 0
+                ):
+                    self._changed.wait(left)
+                    self._changed.wait_for(may_go_on)
 
     def _work(self) -> None:
         while True:

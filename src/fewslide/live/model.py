@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,10 +14,11 @@ import numpy as np
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.marks import Mark
 from fewslide.errors import InputError, explaining_lack_of_memory
-from fewslide.live.background import Background, Priority
+from fewslide.live.background import Background, Job, Priority
 from fewslide.live.choice import best_cell
 from fewslide.live.examples import Examples
 from fewslide.live.features import TileFeatures
+from fewslide.live.glass import Glass
 from fewslide.live.head import Head
 from fewslide.live.labels import BACKGROUND, Annotations, SlideLabels, annotation_quotas
 from fewslide.live.painting import paint
@@ -65,6 +66,7 @@ class LiveModel:
     def __init__(self, rows: Sequence[Row], settings: LiveSettings, cache_folder: Path) -> None:
         self._rows, self._settings = [row for row in rows if row.split != "test"], settings
         self._features = TileFeatures(settings, cache_folder)
+        self._glass = Glass(settings)
         self._grid: Callable[[Row], TileGrid] = cache(partial(TileGrid.of, mpp=settings.mpp))
         self._quotas = annotation_quotas([row for row in self._rows if row.annotations], settings.seed)
         self._builder, self._total = SampleBuilder(settings), most_tiles(self._rows, settings.mpp)
@@ -73,7 +75,7 @@ class LiveModel:
         self._labels: dict[Row, SlideLabels] = {}
         self._examples = Examples()
         self._solved: tuple[object, Head] | None = None
-        self._view: list[SlideTile] = []
+        self._view: list[Hashable] = []
         self._view_too_large, self._changes = False, 0
         self._errors: dict[Row | None, str] = {}
 
@@ -83,6 +85,10 @@ class LiveModel:
     def pause(self, paused: bool) -> None:
         """Stop encoding the sample of the cohort, or go on. Views and marks are still encoded."""
         self._background.pause(paused)
+
+    def rest(self, seconds: float) -> None:
+        """Pause the sample this long, which leaves the cores to a repaint."""
+        self._background.rest(seconds)
 
     def close(self) -> None:
         self._background.close()
@@ -119,10 +125,12 @@ class LiveModel:
             if not (too_large := len(part) > MAX_VIEW_TILES):
                 tiles = part.tiles()
         tiles.sort(key=lambda tile: math.dist(np.reshape(tile.bounds, (2, 2)).mean(0), centre))
-        missing = [tile for tile in tiles if self._features.in_memory(tile) is None]
+        missing = [t for t in tiles if self._features.in_memory(t) is None and not self._glass.covers(t)]
+        jobs: dict[Hashable, Job] = {tile: partial(self._encode_in_view, tile) for tile in missing}
+        if self._glass.is_due(row):
+            jobs = {("glass", row): partial(self._find_glass, row)} | jobs
         with self._lock:
-            self._view, self._view_too_large = missing, too_large
-            jobs = {tile: partial(self._encode_in_view, tile) for tile in missing}
+            self._view, self._view_too_large = list(jobs), too_large
             self._background.add(Priority.VIEW, jobs, replace=True)
 
     def state(self) -> LiveState:
@@ -141,7 +149,7 @@ class LiveModel:
     def predict(self, row: Row, bounds: Bounds, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Return the classes and their probabilities for a picture of (width, height) pixels.
 
-        It encodes nothing. The class is 255 where no features are cached, and for detection's background.
+        It encodes nothing. The class is 255 on glass, on tiles not cached, and for detection's background.
         """
         head, grids = self._head(), {}
         if head and head.can_predict:
@@ -151,7 +159,9 @@ class LiveModel:
         if head and grids:
             probabilities = {tile: head.of_tile(grid).numpy() for tile, grid in grids.items()}
             values = np.where(head.values == BACKGROUND, UNLABELLED, head.values).astype(np.uint8)
-            return paint(probabilities, values, part, bounds, size)
+            classes, confidence = paint(probabilities, values, part, bounds, size)
+            self._glass.clear(row, bounds, classes, confidence)
+            return classes, confidence
         return np.full(size[::-1], UNLABELLED, np.uint8), np.zeros(size[::-1], np.float32)
 
     def next_place(self, skip: Iterable[Place] = ()) -> Place | None:
@@ -201,7 +211,15 @@ class LiveModel:
                 self._labels_of(row).set_annotations(annotations, tiles)
                 self._relabel(row, Priority.ANNOTATIONS)
 
+    def _find_glass(self, row: Row) -> None:
+        with self._reporting(row):
+            self._glass.find(row)
+            with self._lock:
+                self._changes += 1
+
     def _encode_in_view(self, tile: SlideTile) -> None:
+        if self._glass.covers(tile):
+            return
         with self._reporting(tile.row):
             grid = self._features.compute(tile, keep=True)
             with self._lock:

@@ -1,6 +1,7 @@
 """The live model as a layer. It is built in the background when it is first shown."""
 
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from fewslide.live.model import LiveModel, Place
 
 _REMEMBERED_PLACES = 200
+_REST_SECONDS = 1.5
+"""The survey of the cohort waits this long after a mark or a move."""
+_SECONDS_BETWEEN_REPAINTS = 0.6
+"""While a view is encoded. Each repaint takes time from the encoder."""
 
 
 class LiveLayer:
@@ -38,6 +43,7 @@ class LiveLayer:
         self._visited: list[Place] = []
         self._faults: dict[Row, str] = {}
         self._is_paused = self._is_closed = False
+        self._version, self._repaint_at = 0, 0.0
 
     def state(self, slide: str, view: Bounds | None = None) -> LayerState:
         if not self._catalogue.classes:
@@ -50,11 +56,14 @@ class LiveLayer:
         if not entry.row:
             return LayerState(error=entry.fault)
         if view and (slide, view) != self._looked_at:
-            self._looked_at = slide, view
+            self._looked_at, self._repaint_at = (slide, view), 0
+            model.rest(_REST_SECONDS)
             model.look_at(entry.row, view)
         live, busy, note = model.state(), None, None
         if live.pending_in_view:
-            busy = f"Reading this view: {live.pending_in_view} tiles left"
+            busy = f"Reading this view: {live.pending_in_view} left"
+        if view and live.version != self._version and (not busy or time.monotonic() > self._repaint_at):
+            self._version, self._repaint_at = live.version, time.monotonic() + _SECONDS_BETWEEN_REPAINTS
         if live.view_too_large:
             note = "Zoom in to see the prediction."
         elif not live.can_predict:
@@ -63,12 +72,14 @@ class LiveLayer:
             note = f"Surveying the cohort for Next: {100 * live.encoded // live.total}%"
         classes, confidence = (_Predicted(model, entry.row, is_confidence) for is_confidence in (False, True))
         content = Content(self._catalogue.classes, classes, None, confidence) if live.can_predict else None
-        return LayerState(content, live.version, busy, note, self._faults.get(entry.row) or live.error)
+        return LayerState(content, self._version, busy, note, self._faults.get(entry.row) or live.error)
 
     def learn(self, slide: str, marks: list[Mark]) -> None:
         """Pass on a slide's marks. A model that is not built yet will read them from the disk."""
         with self._lock:
             if self._model and (row := self._catalogue.entry(slide).row):
+                self._repaint_at = 0
+                self._model.rest(_REST_SECONDS)
                 self._model.set_marks(row, marks)
 
     def update_classes(self) -> None:

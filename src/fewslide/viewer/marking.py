@@ -79,8 +79,8 @@ class Marking:
             return f"{status.st_mtime_ns}-{status.st_size}"
         return ""
 
-    def change(self, key: str, add: Sequence[Mark] = (), remove: Sequence[str] = ()) -> list[Mark]:
-        """Change the marks of the slide with this `Slide.key`, and return them once they are on disk."""
+    def change(self, key: str, add: Sequence[Mark] = (), remove: Sequence[str] = ()) -> tuple[str, str]:
+        """Change the marks of the slide with this `Slide.key`. Return its revisions before and after."""
         entry, catalogue = self._catalogue.entry_of(key), self._catalogue
         if catalogue.is_bare:
             raise InputError("Painting is not set up for this folder. Open Paint to set it up.")
@@ -91,6 +91,8 @@ class Marking:
                 raise InputError(f"The study has no class {name!r}. Add it under Paint.")
         colours = {mark.name: self._palette.colour(mark.name) for mark in add}
         with self._lock:
+            before = self.revision(entry.id)
             marks = self.store.change(catalogue.open(entry.id).slide, add, remove, colours)
+            after = self.revision(entry.id)
             self._changed(entry.id, marks)
-        return marks
+        return before, after

@@ -86,8 +86,8 @@ def application(viewer: Viewer, token: str) -> ASGIApp:
         png = viewer.layer_tile(asked.layer, asked.slide, asked.tile, asked.confidence, asked.hidden_numbers)
         return _picture(png, "png")
 
-    def change_marks(change: _Change) -> None:
-        viewer.marking.change(change.key, [mark.to_mark() for mark in change.add], change.remove)
+    def change_marks(change: _Change) -> tuple[str, str]:
+        return viewer.marking.change(change.key, [mark.to_mark() for mark in change.add], change.remove)
 
     def trained_file(asked: _Asked) -> Response:
         path = viewer.trained_file(asked.name)

@@ -105,10 +105,13 @@ on("slide", () => {
   [saved, revision, loads] = [[], null, loads + 1];
   warn("marks");
   draw();
-  if (state.slide) load();
+  if (state.slide && state.status.version !== undefined) load(); // At the start, the picture comes first.
 });
 on("saved", (change) => {
-  if (change.key === state.slide?.key) [saved, loads] = [applied(saved, change), loads + 1];
+  if (change.key !== state.slide?.key) return;
+  [saved, loads] = [applied(saved, change), loads + 1];
+  const [before, after] = change.revisions;
+  if (revision === before) revision = after; // Nobody else has changed them, so they need not be fetched.
 });
 on("status", () => typeof state.status.marks === "string" && state.status.marks !== revision && load());
 on("outbox layers mode", () => draw());

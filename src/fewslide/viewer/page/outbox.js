@@ -45,9 +45,9 @@ export function flush() {
     for (const [name, change] of waiting()) {
       if (blocked.has(change.key)) continue;
       try {
-        await post("marks", change);
+        const revisions = await post("marks", change);
         forget(name);
-        emit("saved", change);
+        emit("saved", { ...change, revisions });
       } catch (error) {
         failed.set(name, error);
         blocked.add(change.key);
