@@ -127,3 +127,17 @@ def test_a_model_predicts_what_is_in_view(run, study, request):
         slide, layer = overview["slides"][0]["id"], overview["layers"][1]["id"]
         assert not settled(server.viewer, slide, layer)["error"]
         assert all(server.viewer.layer_tile(layer, slide, Tile(2, 0, 0), kind) for kind in (False, True))
+
+
+def test_a_trainings_page_of_measurements_can_reach_its_files_and_no_others(tmp_path):
+    stained(tmp_path / "a.tif", (300, 200))
+    run = tmp_path / "study.runs/001"
+    for name in ("measurements/slides.csv", "predictions/a.overlay.jpg", "job.log"):
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        (run / name).touch()
+    with started(study_of(tmp_path, "slide\na.tif")) as server:
+        assert server.viewer.trained_file("slides.csv") == run / "measurements/slides.csv"
+        assert server.viewer.trained_file("a.overlay.jpg").is_file()
+        for name in ("job.log", "../job.log", "model"):
+            with pytest.raises(fewslide.InputError):
+                server.viewer.trained_file(name)

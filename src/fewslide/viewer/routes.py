@@ -26,7 +26,7 @@ MAX_BODY_BYTES = 4_000_000
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 """Windows' registry may say otherwise, and a browser refuses a module of the wrong type."""
 _REPORT_POLICY = (
-    "sandbox allow-scripts; default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
+    "sandbox allow-scripts allow-downloads; default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; frame-ancestors 'none'"
 )
 _TILE = "{zoom:int}/{column:int}/{row:int}"
@@ -91,8 +91,9 @@ def application(viewer: Viewer, token: str) -> ASGIApp:
 
     def trained_file(asked: _Asked) -> Response:
         path = viewer.trained_file(asked.name)
-        download = path.name if path.suffix == ".csv" else None
-        return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY}, filename=download)
+        if path.suffix == ".html":
+            return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})
+        return FileResponse(path, filename=path.name if path.suffix in (".csv", ".xlsx") else None)
 
     routes = [
         _get("/overview", lambda _: viewer.overview()),
@@ -117,6 +118,7 @@ def application(viewer: Viewer, token: str) -> ASGIApp:
         _post("/training/start", _Asked, lambda _: viewer.train()),
         _post("/training/cancel", _Asked, lambda _: viewer.training.cancel()),
         _get("/training/{name}", trained_file),
+        _get("/predictions/{name}", trained_file),  # Where the page of measurements looks for pictures.
         _get("/{name}", static),
     ]
     everything = [_get("/", lambda _: HTMLResponse(page)), Mount(f"/{token}", routes=routes)]

@@ -19,6 +19,17 @@ def results_in(run: Path) -> dict[str, Path]:
     return {name: file.parent if name in _FOLDERS else file for name, file in files.items()}
 
 
+def linked_files(run: Path) -> dict[str, Path]:
+    """Return the tables and pictures to which the page of measurements may link, by name."""
+    patterns = (
+        f"{MEASUREMENTS}/*.csv",
+        f"{MEASUREMENTS}/*.xlsx",
+        f"{PREDICTIONS}/*.jpg",
+        f"{PREDICTIONS}/*.png",
+    )
+    return {path.name: path for pattern in patterns for path in run.glob(pattern)}
+
+
 def numbered_runs(folder: Path) -> list[Path]:
     """Return the runs, the latest last."""
     runs = [path for path in folder.glob("[0-9]*") if path.name.isdecimal() and path.is_dir()]

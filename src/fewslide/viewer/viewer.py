@@ -22,6 +22,7 @@ from fewslide.viewer.marking import Marking, PageMark
 from fewslide.viewer.results import Results
 from fewslide.viewer.tiles import Content, Palette, Tile, class_tile, confidence_tile, slide_tile
 from fewslide.viewer.training import Training
+from fewslide.viewer.training_folder import linked_files
 
 CreateStudy = Callable[[Path, str, float, float | None], None]
 """Writes a study into a bare folder, given the task, the working mpp and that of slides which state none."""
@@ -206,8 +207,9 @@ class Viewer:
         return self.training.state().to_json() | {"layer": self.results.trained_layer}
 
     def trained_file(self, name: str) -> Path:
-        """Return the latest run's `report`, `measure_page` or `cases`."""
-        path = self.training.state().results.get(name)
+        """Return the latest run's `report`, `measure_page` or `cases`, or a file to which those link."""
+        state = self.training.state()
+        path = state.results.get(name) or (state.run and linked_files(state.run).get(name))
         if not path or not path.is_file():
             raise InputError("The latest training has no such result.")
         return path

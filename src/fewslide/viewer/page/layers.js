@@ -62,7 +62,19 @@ function changing(set, item) {
 
 function toggleSwipe() {
   state.swipe = !state.swipe;
-  if (state.swipe) state.study.compared.forEach((id) => state.layers.add(id));
+  if (state.swipe) {
+    state.study.compared.forEach((id) => state.layers.add(id));
+    state.layers.delete("difference");
+  }
+  emit("layers");
+}
+
+/** The difference takes the place of the two layers, through whose colours it could not be seen. */
+function toggleDifference() {
+  toggle(state.layers, "difference");
+  state.swipe = false;
+  state.study.compared.forEach((id) => state.layers.delete(id));
+  if (!state.layers.has("difference")) state.layers.add(state.study.compared.at(-1));
   emit("layers");
 }
 
@@ -90,7 +102,7 @@ function drawPanel() {
     const facts = isOn && state.status.layers[id];
     const side = isSwiping() ? ["Left: ", "Right: "][compared.indexOf(id)] ?? "" : "";
     refill($("layers").children[index], [id, side, isOn, { ...facts, version: 0 }, state.confidence.has(id), [...hiddenClasses]], () =>
-      [checkbox(side + title, isOn, changing("layers", id)), facts && details(id, facts)]);
+      [checkbox(side + title, isOn, id === "difference" ? toggleDifference : changing("layers", id)), facts && details(id, facts)]);
   });
   refill($("layers").lastChild, [compared, state.swipe], () =>
     [compared.length > 0 && button("Swipe between the two", toggleSwipe, { key: "S", pressed: state.swipe, kind: ".wide" })]);
