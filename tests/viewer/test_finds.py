@@ -17,8 +17,8 @@ from fewslide.loading.study import load_study
 from fewslide.progress import track
 from fewslide.study.marks import MarkStore
 from fewslide.tasks import TASKS
-from fewslide.viewer.finds import NO_DETECTOR, NO_SOURCE, Finds
-from fewslide.viewer.finds_candidates import best_objects
+from fewslide.viewer.finds.candidates import best_objects
+from fewslide.viewer.finds.search import NO_DETECTOR, NO_SOURCE, Finds
 
 RARE = 'rare "ß"'
 CLASSES = ["common", RARE]

@@ -12,15 +12,14 @@ from made_predictions import stained, study_of
 from fewslide.annotations.marks import Mark
 from fewslide.errors import InputError
 from fewslide.study.marks import MarkStore
-from fewslide.viewer import training
-from fewslide.viewer.training import Training
-from fewslide.viewer.training_folder import next_run
+from fewslide.viewer.training.folder import next_run
+from fewslide.viewer.training.job import Training
 
 STAND_IN = """
 import os, time
 import fewslide
 from fewslide.progress import say, track
-from fewslide.viewer.training_process import main
+from fewslide.viewer.training.process import main
 
 def train(study, run, settings):
     print("A library prints this.", flush=True)
@@ -33,12 +32,13 @@ def train(study, run, settings):
 fewslide.train = train
 main()
 """
+CHILD = sys.executable, "-c", STAND_IN
 
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     """A study whose training only waits, or refuses."""
-    monkeypatch.setattr(training, "_CHILD", (sys.executable, "-c", STAND_IN))
+    monkeypatch.setattr("fewslide.viewer.training.job._CHILD", CHILD)
     return study_of(tmp_path, "slide")
 
 
@@ -101,8 +101,9 @@ def test_a_killed_child_is_a_failure(study):
 def test_the_viewer_needs_no_pytorch_and_its_child_dies_with_it(study):
     code = f"""
 import pathlib, sys
-from fewslide.viewer import finds, numbers, training
-training._CHILD = {training._CHILD!r}
+from fewslide.viewer import finds, numbers
+from fewslide.viewer.training import job as training
+training._CHILD = {CHILD!r}
 (job := training.Training(pathlib.Path(sys.argv[1]))).start()
 print("torch" in sys.modules, flush=True)
 job.wait()

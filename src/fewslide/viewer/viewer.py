@@ -21,8 +21,8 @@ from fewslide.viewer.live_layer import LiveLayer
 from fewslide.viewer.marking import Marking, PageMark
 from fewslide.viewer.results import Results
 from fewslide.viewer.tiles import Content, Palette, Tile, class_tile, confidence_tile, slide_tile
-from fewslide.viewer.training import Training
-from fewslide.viewer.training_folder import linked_files
+from fewslide.viewer.training.folder import linked_files
+from fewslide.viewer.training.job import Training
 
 CreateStudy = Callable[[Path, str, float, float | None], None]
 """Writes a study into a bare folder, given the task, the working mpp and that of slides which state none."""

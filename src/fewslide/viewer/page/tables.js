@@ -21,8 +21,8 @@ function columns() {
     text("Site", (row) => row.site),
     text("Split", (row) => row.split),
     text("Labelled", (row) => (row.annotated ? "yes" : "")),
-    ...tables.columns.map(({ name, is_share: isShare }) => number(name.replace("mm2", "mm²"), (row) => row.numbers[name], isShare)),
     text("Flags", (row) => [...row.flags, row.gap].filter(Boolean).join("; "), ".long.flags"),
+    ...tables.columns.map(({ name, is_share: isShare }) => number(name.replace("mm2", "mm²"), (row) => row.numbers[name], isShare)),
   ];
 }
 

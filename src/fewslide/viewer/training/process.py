@@ -19,7 +19,7 @@ from typing import Any, TextIO
 
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.progress import Bar, listening
-from fewslide.viewer.training_folder import MEASUREMENTS, PREDICTIONS, results_in
+from fewslide.viewer.training.folder import MEASUREMENTS, PREDICTIONS, results_in
 
 _SECONDS_BETWEEN_BARS = 0.2
 

@@ -21,9 +21,9 @@ from fewslide.progress import Bar, listening
 from fewslide.slides.grid import Window
 from fewslide.slides.tissue import find_tissue
 from fewslide.study.table import Row
-from fewslide.viewer.finds_candidates import ORDERS, Candidates, Order, merits
-from fewslide.viewer.finds_object import Find, answered
-from fewslide.viewer.finds_sources import FolderSource, ModelSource, Source
+from fewslide.viewer.finds.candidates import ORDERS, Candidates, Order, merits
+from fewslide.viewer.finds.find import Find, answered
+from fewslide.viewer.finds.sources import FolderSource, ModelSource, Source
 
 NO_SOURCE = "Confirm shows a detector's finds. Train one, or start the viewer with --model or --predictions."
 NO_DETECTOR = "Confirm is for detectors, and this model outlines areas. To correct it, paint on the slides."

@@ -16,7 +16,7 @@ from fewslide.errors import InputError
 from fewslide.measuring.predicted import Predictions
 from fewslide.study.sorting import GEOJSON
 from fewslide.study.table import Row
-from fewslide.viewer.finds_candidates import Candidates, best_objects, by_object
+from fewslide.viewer.finds.candidates import Candidates, best_objects, by_object
 
 if TYPE_CHECKING:
     from fewslide.inference.predictor import Predictor

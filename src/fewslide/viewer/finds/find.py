@@ -15,7 +15,7 @@ from fewslide.annotations.labels import Boxes
 from fewslide.annotations.marks import Mark
 from fewslide.slides.grid import Window
 from fewslide.study.table import Row
-from fewslide.viewer.finds_candidates import Candidates
+from fewslide.viewer.finds.candidates import Candidates
 
 CONTEXT = 2.5
 """A crop is this many times as wide as its object."""

@@ -18,10 +18,10 @@ from fewslide.errors import InputError, located
 from fewslide.files import absolute, atomic, read_json
 from fewslide.study.config import given_settings, marks_of
 from fewslide.study.marks import SETTINGS, MarkStore
-from fewslide.viewer.training_folder import next_run, numbered_runs, results_in
+from fewslide.viewer.training.folder import next_run, numbered_runs, results_in
 
 STATE, LOG, MARKS = "job.json", "job.log", "used.marks"
-_CHILD = sys.executable, "-P", "-m", "fewslide.viewer.training_process"
+_CHILD = sys.executable, "-P", "-m", "fewslide.viewer.training.process"
 _MOST_LINES = 500
 
 

@@ -1,0 +1,1 @@
+"""Train: the job, its child process, and its folder of runs."""
