@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder, EncoderSpec, build_encoder
+from fewslide.models.int8 import ARCHITECTURES, forget_int8_copy, int8_available, int8_copy
 from fewslide.models.named_encoders import TOKEN_AND_MEAN
 from fewslide.models.networks import Normalise, resized
 
@@ -39,7 +40,10 @@ class Embedder(nn.Module):
 
 
 class PatchFeatures(nn.Module):
-    """Encodes an image as a grid of vectors, from three depths: early for texture, late for meaning."""
+    """Encodes an image as a grid of vectors, from three depths: early for texture, late for meaning.
+
+    Inference on a CPU is in int8 where `uses_int8` says so. `exact` turns that off for one call.
+    """
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
@@ -52,14 +56,24 @@ class PatchFeatures(nn.Module):
         self.encoder = build_encoder(spec, features_only=True, out_indices=depths)
         self.width = sum(whole.feature_info.info[depth]["num_chs"] for depth in depths)
         self._multiple, self._stride = steps[depths[-1]], steps[depths[len(depths) // 2]]
+        self._suits_int8 = spec.architecture in ARCHITECTURES
+        self.encoder.register_load_state_dict_post_hook(forget_int8_copy)
 
-    def forward(self, image: Tensor) -> Tensor:
+    def uses_int8(self, device: str) -> bool:
+        """Return whether inference on this kind of device is in int8. Under autocast it is in bf16."""
+        return (
+            self._suits_int8 and device == "cpu" and not torch.is_autocast_enabled("cpu") and int8_available()
+        )
+
+    def forward(self, image: Tensor, *, exact: bool = False) -> Tensor:
         """Return (D, h, w) features for (3, H, W) RGB from 0 to 1. The grid spans the image evenly."""
         tiles = self._tiles(image)
-        maps = self._maps(tiles.flatten(0, 1)).unflatten(0, tiles.shape[:2])
+        maps = self._maps(tiles.flatten(0, 1), exact).unflatten(0, tiles.shape[:2])
         return maps.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
 
-    def at(self, image: Tensor, boxes: Tensor, probe: nn.Module | None = None) -> Tensor:
+    def at(
+        self, image: Tensor, boxes: Tensor, probe: nn.Module | None = None, *, exact: bool = False
+    ) -> Tensor:
         """Return the (N, D) vectors at the centres of (N, 4) boxes, or a linear `probe`'s output."""
         tiles, boxes = self._tiles(image), boxes.to(image)
         across, size = (
@@ -71,7 +85,7 @@ class PatchFeatures(nn.Module):
         if not torch.compiler.is_exporting():  # Tiles without a centre need not be encoded.
             needed, owners = owners.unique(return_inverse=True)
             tiles = tiles[needed]
-        maps = self._maps(tiles).permute(0, 2, 3, 1)
+        maps = self._maps(tiles, exact).permute(0, 2, 3, 1)
         with torch.autocast(image.device.type, enabled=False):
             maps = probe(maps) if probe else maps
         # Stack the tiles in one column, and clamp each point so that it never samples a neighbouring tile.
@@ -94,9 +108,16 @@ class PatchFeatures(nn.Module):
         fitted = functional.interpolate(image[None], (rows * height, columns * width), mode="bilinear")
         return fitted.reshape(3, rows, height, columns, width).permute(1, 3, 0, 2, 4)
 
-    def _maps(self, tiles: Tensor) -> Tensor:
+    def _maps(self, tiles: Tensor, exact: bool) -> Tensor:
+        if exact or self.training or torch.is_grad_enabled() or not self.uses_int8(tiles.device.type):
+            return self._encoded(tiles, self.encoder)
+        # One at a time, so that a tile stays in the processor's cache and is rounded alike in any batch.
+        encoder = int8_copy(self.encoder)
+        return torch.cat([self._encoded(tile[None].contiguous(), encoder) for tile in tiles])
+
+    def _encoded(self, tiles: Tensor, encoder: nn.Module) -> Tensor:
         grid = [side // self._stride for side in tiles.shape[2:]]
-        depths = self.encoder(self.normalise(tiles))
+        depths = encoder(self.normalise(tiles))
         return torch.cat(
             [functional.interpolate(d.float(), grid, mode="bilinear", antialias=True) for d in depths], 1
         )
@@ -116,7 +137,10 @@ class Frozen[F: (Embedder, PatchFeatures)]:
     @cached_property
     def _module(self) -> F:
         torch.manual_seed(0)
-        module = self.kind(self.encoder.spec)
+        spec = self.encoder.spec
+        if self.encoder.weights and spec.architecture in ARCHITECTURES:  # This saves what quantising costs.
+            spec = spec.model_copy(update={"arguments": spec.arguments | {"weight_init": "skip"}})
+        module = self.kind(spec)
         self.encoder.load_into(module.encoder)
         return Device.choose(self.device).place(module).eval().requires_grad_(False)
 

@@ -32,8 +32,8 @@ class WithSecondOpinion(Detector):
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         boxes, objectness, probabilities = self.detector.dense(images)
-        probabilities = torch.stack(
-            [self._mixed(images[n], boxes[n], probabilities[n]) for n in range(len(images))]
+        probabilities = torch.stack(  # An exported graph is in fp32.
+            [self._mixed(images[n], boxes[n], probabilities[n], exact=True) for n in range(len(images))]
         )
         return (
             self._resized(boxes.flatten(0, 1), probabilities.argmax(2).flatten()).view(boxes.shape),
@@ -49,8 +49,8 @@ class WithSecondOpinion(Detector):
             probabilities = probabilities.index_put((likely,), mixed)
         return Objects(self._resized(boxes, probabilities.argmax(1)), objectness, probabilities, radii)
 
-    def _mixed(self, image: Tensor, boxes: Tensor, probabilities: Tensor) -> Tensor:
-        opinion = self.features.at(image.detach(), boxes.detach(), self.probe)
+    def _mixed(self, image: Tensor, boxes: Tensor, probabilities: Tensor, *, exact: bool = False) -> Tensor:
+        opinion = self.features.at(image.detach(), boxes.detach(), self.probe, exact=exact)
         return probabilities.clamp(min=1e-20).log().lerp(opinion, self._spec.share).softmax(1)
 
     def _resized(self, boxes: Tensor, classes: Tensor) -> Tensor:

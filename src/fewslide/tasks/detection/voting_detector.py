@@ -74,14 +74,15 @@ class VotingDetector(Detector):
         return self.joined
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.head(self._encoded(images), (images.shape[3], images.shape[2])).peaks()[:3]
+        features = self._encoded(images, exact=True)  # An exported graph is in fp32.
+        return self.head(features, (images.shape[3], images.shape[2])).peaks()[:3]
 
     def objects(self, images: Tensor, least: float) -> list[Objects]:
         found = (self.head.objects(own, (images.shape[3], images.shape[2])) for own in self._encoded(images))
         return [Objects(*(column[own.objectness >= least] for column in own)) for own in found]
 
-    def _encoded(self, images: Tensor) -> Tensor:
-        return self.joined(torch.stack([self.features(image) for image in images]))
+    def _encoded(self, images: Tensor, *, exact: bool = False) -> Tensor:
+        return self.joined(torch.stack([self.features(image, exact=exact) for image in images]))
 
 
 def _stride(grid: tuple[int, ...], size: tuple[int, int]) -> tuple[float, float]:
