@@ -98,7 +98,7 @@ def _hadamard(size: int) -> Tensor:
 
 
 def _quantised(encoder: Any) -> nn.Module:
-    norms = {}
+    norms = dict[nn.Module, nn.Module]()
     for block in encoder.model.blocks:
         norms |= {block.attn.qkv: block.norm1, block.mlp.fc1: block.norm2}
     layers = (layer for layer in encoder.model.blocks.modules() if isinstance(layer, nn.Linear))
