@@ -61,7 +61,7 @@ def test_a_bare_folder_is_painted_and_no_mark_is_lost(tab, tmp_path):
 
         other = tab(page.url)
         other.keyboard.press("e")
-        other.wait_for_timeout(300)
+        expect(other.locator(".leaflet-overlay-pane canvas")).to_be_attached()  # The marks are drawn.
         other.mouse.click(650, 310)
         expect(other.locator("#saving")).to_have_text("All marks saved")
         assert store.read(slide) == []
