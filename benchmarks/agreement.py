@@ -1,6 +1,7 @@
 """The fast path against eager fp32, on a study's test rows: their scores, and the pixels that they share."""
 
 import argparse
+import os
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -24,7 +25,10 @@ model.config = model.config.model_copy(update={"window": options.window})
 
 scored_slides = {}
 for name, (used, worthwhile) in {"fast": (device, 1), "eager": (replace(device, bf16=False), np.inf)}.items():
-    with patch("fewslide.inference.compiled.WORTHWHILE_PIXELS", worthwhile):
+    with (
+        patch("fewslide.inference.compiled.WORTHWHILE_PIXELS", worthwhile),
+        patch.dict(os.environ, {"FEWSLIDE_FP32": "1"} if name == "eager" else {}),
+    ):
         predictor = Predictor(model, used)
         scored_slides[name] = score_slides(predictor, test, name)
     print(f"{name}: {main_scores(scored_slides[name], predictor.task).round(4)}")

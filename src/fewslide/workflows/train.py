@@ -140,7 +140,9 @@ def _counts(run: Run) -> dict[str, int]:
 def _publish_plan(folder: OutputFolder, run: Run) -> None:
     with folder.writing(PLAN) as path:
         write_json(path, run.settings.model_dump() | run.plan.model_dump())
-    say("Cases: {} annotated, {} for validation, {} unannotated.".format(*_counts(run).values()))
+    partly = len({sample.row.case for sample in run.annotated} & {row.case for row in run.unannotated})
+    counts = "Cases: {} annotated, {} for validation, {} unannotated.".format(*_counts(run).values())
+    say(counts + f" Partly annotated, and so counted twice: {partly}." * bool(partly))
     say(f"Plan: {in_words(run.settings, run.plan, run.device)}.")
     for note in run.study.notes:
         say(f"Note: {note}")

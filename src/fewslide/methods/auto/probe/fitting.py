@@ -118,13 +118,12 @@ class _Encoding:
 
         def examples(tile: Tile, grid: Tensor) -> ridge.Examples:
             shares = class_shares(tile, grid, len(run.settings.classes))
-            shares /= (
-                shares.sum(1).mean().clamp(min=0.01)
-            )  # A tile with a stroke counts as one with outlines.
+            # A tile with a stroke counts as much as one with full outlines.
+            shares /= shares.sum(1).mean().clamp(min=0.01)
             return ridge.Examples(described(grid)[shares.any(1)], shares[shares.any(1)])
 
         def projected_window(read: Callable[[], np.ndarray]) -> tuple[str, Tensor]:
-            key, grid = encoded.pop(read, None) or self._encoded_window(read)
+            key, grid = encoded.pop(read) if read in encoded else self._encoded_window(read)
             return key, _projected(grid, mean, axes).half()
 
         pairs = [(grids[index], grid) for index, grid in restained.items()]
