@@ -1,8 +1,11 @@
 import os
+import pickle
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from helpers import TINY, offline
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
@@ -14,6 +17,26 @@ from fewslide.synthetic import kidney, tumour
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+LONG_FILES = [
+    "test_ray",
+    "test_train",
+    "test_method_contract",
+    "test_faults",
+    "test_compare",
+    "test_auto",
+    "test_swarm",
+    "test_sharing",
+    "test_shift",
+    "test_docs",
+    "test_voting",
+]
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the long files, so that xdist's workers finish together."""
+    ranks = {name: rank for rank, name in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -24,34 +47,49 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def tumour_study(tmp_path_factory):
-    with OutputFolder(tmp_path_factory.mktemp("tumour")) as folder:
-        tumour.write_cohort(folder, size=(704, 576), rounds=1)
+def made_once(tmp_path_factory):
+    """What `make` returns for a new folder. Of xdist's workers the first makes it, and the others read it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def made(name, make):
+        record = shared / f"{name}.pickle"
+        with FileLock(shared / f"{name}.lock"):
+            if not record.exists():
+                record.write_bytes(pickle.dumps(make(tmp_path_factory.mktemp(name))))
+        return pickle.loads(record.read_bytes())
+
+    return made
+
+
+def generated(cohort, path, **options):
+    with OutputFolder(path) as folder:
+        cohort.write_cohort(folder, **options)
     return folder.path / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def kidney_study(tmp_path_factory):
-    with OutputFolder(tmp_path_factory.mktemp("kidney")) as folder:
-        kidney.write_cohort(folder, section=(800, 400), diameters=(40,), counts=(5, 3, 4))
-    return folder.path / "study.toml"
+def tumour_study(made_once):
+    return made_once("tumour", partial(generated, tumour, size=(704, 576), rounds=1))
 
 
 @pytest.fixture(scope="session")
-def swarm_run(tumour_study, tmp_path_factory):
-    return fewslide.train(
-        tumour_study,
-        tmp_path_factory.mktemp("swarm"),
-        method="swarm",
-        settings=TINY | {"training.steps": 120},
-    )
+def kidney_study(made_once):
+    small = {"section": (800, 400), "diameters": (40,), "counts": (5, 3, 4)}
+    return made_once("kidney", partial(generated, kidney, **small))
 
 
 @pytest.fixture(scope="session")
-def detector_run(kidney_study, tmp_path_factory):
-    longer = {"training.steps": 300, "training.learning_rate": 0.01}
-    return fewslide.train(
-        kidney_study, tmp_path_factory.mktemp("detector"), method="supervised", settings=TINY | longer
+def swarm_run(tumour_study, made_once):
+    settings = TINY | {"training.steps": 120}
+    return made_once("swarm", partial(fewslide.train, tumour_study, method="swarm", settings=settings))
+
+
+@pytest.fixture(scope="session")
+def detector_run(kidney_study, made_once):
+    settings = TINY | {"training.steps": 300, "training.learning_rate": 0.01}
+    return made_once(
+        "detector", partial(fewslide.train, kidney_study, method="supervised", settings=settings)
     )
 
 
