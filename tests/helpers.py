@@ -143,3 +143,17 @@ def offline():
     ):
         yield
     refuse.assert_not_called()
+
+
+@contextmanager
+def short_curves():
+    """Give a learning curve two points. Each costs a validation pass, and changes no weight."""
+    with patch("fewslide.runs.fitting.CHECKS", 2):
+        yield
+
+
+@contextmanager
+def without_plots():
+    """Build the figures from their data but do not render them, which takes longer than a brief training."""
+    with short_curves(), patch("matplotlib.figure.Figure.savefig"):
+        yield

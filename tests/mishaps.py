@@ -8,15 +8,14 @@ import signal
 import sys
 
 import torch
+from helpers import without_plots
 
 from fewslide.cli import app
 from fewslide.training import loop
 
 # Each process is forked from one that has imported PyTorch but never used its threads.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["pytest", "torch._dynamo", "matplotlib.backends.backend_svg", "fewslide.cli", "fewslide.workflows.train"]
-)
+_context.set_forkserver_preload(["pytest", "torch._dynamo", "fewslide.cli", "fewslide.workflows.train"])
 KILLED = -signal.SIGKILL
 
 
@@ -30,6 +29,7 @@ def run(arguments, out, *, send=None, at=0, largest_file=None):
     return process.exitcode, touches.value
 
 
+@without_plots()
 def _command(words, touches, send, at, largest_file):
     def watch(event, details):
         writes = event in ("os.rename", "os.remove") or (event == "open" and details[2] & os.O_ACCMODE)

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, read_rows, read_shapes
+from helpers import BRIEF, read_rows, read_shapes, without_plots
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -32,6 +32,7 @@ def commands(page):
 
 
 @pytest.mark.parametrize(("task", "cohort"), [("segment", "tumour_study"), ("detect", "kidney_study")])
+@without_plots()
 def test_the_tutorial_and_the_python_page_run_as_written(task, cohort, request, tmp_path, monkeypatch):
     source = request.getfixturevalue(cohort).parent
     for slide in source.glob("slides/*"):

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import BRIEF
+from helpers import BRIEF, without_plots
 from torch import nn
 
 import fewslide
@@ -84,6 +84,7 @@ def test_a_resumed_training_replaces_its_checkpoint(like_windows, tmp_path, monk
     assert history.steps == [1, 2, 3, 4]
 
 
+@without_plots()
 def test_training_and_predicting_twice_into_the_same_folders(tumour_study, like_windows, tmp_path):
     slide = next(tumour_study.parent.glob("slides/test*"))
     for _ in range(2):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, TINY, config, noise, read_shapes
+from helpers import BRIEF, TINY, config, noise, read_shapes, without_plots
 from sklearn.linear_model import Ridge
 
 import fewslide
@@ -94,8 +94,9 @@ def test_only_a_scarce_class_with_a_size_of_its_own_is_resized_and_only_away_fro
     assert (boxes[:, 2] - boxes[:, 0]).tolist() == pytest.approx(expected, rel=1e-3)
 
 
+@without_plots()
 def test_it_is_the_default_and_its_detector_predicts_from_its_folder(kidney_study, tmp_path):
-    settings = TINY | {"training.steps": 100, "training.learning_rate": 0.01}
+    settings = TINY | {"training.steps": 100, "training.learning_rate": 0.01, "auto.step_share": 0.25}
     result = fewslide.train(kidney_study, tmp_path / "run", settings=settings | {"auto.detector": "light"})
     assert result.metrics["method"] == "auto" and result.metrics["test"]["classes"]["Normal"]["ap50"] > 0.7
     saved = json.loads((result.model / "model.json").read_text())
@@ -109,8 +110,10 @@ def test_it_is_the_default_and_its_detector_predicts_from_its_folder(kidney_stud
     assert fewslide.explain(result.model, kidney_study, tmp_path / "run", errors=1).results["places"]
 
 
+@without_plots()
 def test_where_pseudo_labels_hurt_the_model_does_without_them(tumour_study, tmp_path, monkeypatch):
-    label, settings = Run.label, TINY | {"training.steps": 60, "mpp": 2.0, "auto.pseudo_share": 0.95}
+    label = Run.label
+    settings = TINY | {"mpp": 4.0, "training.tile": 64, "training.steps": 60, "auto.pseudo_share": 0.95}
 
     class Wrong:
         def __init__(self, area):
@@ -130,6 +133,7 @@ def test_where_pseudo_labels_hurt_the_model_does_without_them(tumour_study, tmp_
     assert "did not help, so the model does without them" in result.report.read_text()
 
 
+@without_plots()
 def test_validation_is_scored_by_a_model_that_did_not_learn_from_it(tumour_study, tmp_path, monkeypatch):
     fit, taught = Run.fit, {}
 

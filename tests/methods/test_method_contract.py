@@ -4,7 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from helpers import TINY, offline
+from helpers import TINY, offline, without_plots
 
 import fewslide
 from fewslide import InputError
@@ -44,6 +44,7 @@ RUNS += [
 
 
 @pytest.fixture(scope="module", params=RUNS)
+@without_plots()
 def trained(request, tmp_path_factory):
     """One offline training, with the kinds of slide that were read before its model was final."""
     name, task, preset = request.param

@@ -6,7 +6,7 @@ import uuid
 import numpy as np
 import shapely
 import torch
-from helpers import TINY, table_of
+from helpers import TINY, table_of, without_plots
 from scipy import ndimage
 
 import fewslide
@@ -70,6 +70,7 @@ def test_a_window_of_the_pool_is_encoded_once_and_gets_the_probabilities_of_any_
     assert calls and not torch.equal(first.weights, second.weights)
 
 
+@without_plots()
 def test_auto_learns_from_strokes_alone_and_validates_on_them(tumour_study, tmp_path):
     study, rng = load_study(tumour_study), np.random.default_rng(0)
     folder = shutil.copytree(tumour_study.parent, tmp_path / "study")

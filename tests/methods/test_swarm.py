@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY
+from helpers import TINY, short_curves
 
 from fewslide import InputError
 from fewslide.cohort.cohort import Cohort
@@ -80,6 +80,7 @@ def test_fusion(expert, generalist, known, fused):
 
 
 @pytest.fixture(scope="module")
+@short_curves()
 def generated(tmp_path_factory):
     """A run on the generated cohort, the unannotated cases' held-back truth, and the trained swarm."""
     try:
@@ -89,8 +90,10 @@ def generated(tmp_path_factory):
     with OutputFolder(tmp_path_factory.mktemp("generated")) as folder:
         tumour.write_cohort(folder, size=(1120, 896))
     settings = {
+        "mpp": 2.0,
+        "training.tile": 64,
         "training.steps": 100,
-        "swarm.tile": 224,
+        "swarm.tile": 128,
         "swarm.from_generalist": False,
         "validation_share": 0,
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from helpers import TINY, read_shapes
+from helpers import TINY, read_shapes, short_curves
 
 import fewslide
 from fewslide.annotations.labels import Boxes
@@ -43,6 +43,7 @@ def student_is_kept():
 
 
 @pytest.fixture(scope="module")
+@short_curves()
 def voting_run(kidney_study, tmp_path_factory):
     return fewslide.train(kidney_study, tmp_path_factory.mktemp("voting"), settings=SETTINGS)
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 import torch
-from helpers import BRIEF
+from helpers import BRIEF, noise, pyramid, without_plots
 from safetensors.torch import load_file
 
 import fewslide
@@ -81,13 +81,14 @@ def test_each_gpu_task_gets_a_fresh_worker(tmp_path):
     assert card and first != second
 
 
-def test_without_the_flag_ray_is_not_imported(detector_run, kidney_study, tmp_path):
-    slide = next(kidney_study.parent.glob("slides/*"))
+def test_without_the_flag_ray_is_not_imported(detector_run, tmp_path):
+    slide = pyramid(tmp_path / "a.tif", noise((64, 64)), 3).path
     script = "import sys, fewslide as f; f.train, f.compare, f.predict(*sys.argv[1:])\n"
     script += "sys.exit('ray' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script, detector_run.model, slide, tmp_path], check=True)
+    subprocess.run([sys.executable, "-c", script, detector_run.model, slide, tmp_path / "out"], check=True)
 
 
+@without_plots()
 def test_the_swarm_and_its_predictions_are_those_of_a_local_run(address, tumour_study, tmp_path):
     for name, ray in {"here": None, "there": address}.items():
         result = fewslide.train(tumour_study, tmp_path / name, method="swarm", settings=BRIEF, ray=ray)
@@ -101,6 +102,7 @@ def test_the_swarm_and_its_predictions_are_those_of_a_local_run(address, tumour_
     assert len(files) > 6 and all((here / file).read_bytes() == (there / file).read_bytes() for file in files)
 
 
+@without_plots()
 def test_trials_side_by_side_share_their_teacher_and_score_as_here(address, kidney_study, tmp_path):
     compare = partial(
         fewslide.compare,

@@ -13,8 +13,9 @@ FOLDERS = tuple(task.settings.__package__ for task in TASKS.values())
 def nodes_outside_tasks():
     for path in sorted(SOURCE.rglob("*.py")):
         if not path.is_relative_to(SOURCE / "tasks"):
+            name = path.relative_to(SOURCE).as_posix()
             for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-                yield path.relative_to(SOURCE).as_posix(), node
+                yield name, node
 
 
 def names_a_task(node):

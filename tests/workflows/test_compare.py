@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from helpers import BRIEF, as_options
+from helpers import BRIEF, as_options, short_curves, without_plots
 from typer.testing import CliRunner
 
 import fewslide
@@ -37,6 +37,7 @@ def cohort(tumour_study):
 
 
 @pytest.fixture(scope="module")
+@short_curves()
 def compared(tumour_study, tmp_path_factory):
     finds_tumour = {"training.steps": 30, "swarm.step_share": 0.25, "swarm.tumour_share": 0.1}
     options = {
@@ -65,6 +66,7 @@ def test_every_arm_has_scores_tests_and_figures(compared, visit):
     assert page.locator("img").count() == 5
 
 
+@without_plots()
 def test_an_arm_scores_as_its_model_does_alone(compared, tumour_study, tmp_path):
     results = compared[0].results
     model = compared[0].report.parent / results["arms"][0]["models"][1]
@@ -117,6 +119,7 @@ def test_without_test_rows_it_cross_validates_and_names_stay_text(kidney_study, 
     assert "=1+<img src=x" in visit(tmp_path / "out/compare.html").text_content("body")
 
 
+@without_plots()
 def test_held_back_labels_score_pseudo_labels_and_teach_the_pooled_model(tumour_study, renamed, tmp_path):
     study = renamed(tumour_study, {})
     names = sorted(path.stem for path in study.parent.glob("slides/unannotated-*.tif"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BRIEF, config, feature, geojson, noise, table_of, write_study
+from helpers import BRIEF, config, feature, geojson, noise, table_of, without_plots, write_study
 from PIL import Image
 from shapely import box
 from typer.testing import CliRunner
@@ -75,6 +75,7 @@ def test_yolo_keeps_its_boxes_and_classes(tmp_path):
     torch.testing.assert_close(new.compute_maps(IMAGES)[:, [*range(64), 66, 64]], old.compute_maps(IMAGES))
 
 
+@without_plots()
 def test_a_model_of_0_2_0_continues_with_a_class_added_and_its_own_network(stored):
     study = stored / "study.toml"
     study.write_text(study.read_text().replace('network.encoder = "encoder"\n', ""))
@@ -120,6 +121,7 @@ def study_of(folder, train, test="", task="segment"):
     return write_study(folder, "\n".join(rows), task)
 
 
+@without_plots()
 def test_what_taught_an_earlier_model_never_tests_or_validates_a_later_one(tmp_path):
     def train(out, cases, start=None):
         settings = QUICK | STILL | {"validation_share": 0.5}
@@ -141,6 +143,7 @@ def test_what_taught_an_earlier_model_never_tests_or_validates_a_later_one(tmp_p
     )
 
 
+@without_plots()
 def test_a_gap_in_the_record_is_handed_on(stored, tmp_path):
     loose = shutil.copytree(stored / "run/model", tmp_path / "loose")
     result = fewslide.train(stored / "study.toml", stored / "next", settings=STILL, from_model=loose)
@@ -150,6 +153,7 @@ def test_a_gap_in_the_record_is_handed_on(stored, tmp_path):
 
 
 @pytest.mark.parametrize("detector", ["light", "voting"])
+@without_plots()
 def test_auto_continues_either_detector_with_its_encoders_and_threshold(detector, tmp_path, no_connections):
     study = study_of(tmp_path, "ab", task="detect")
     first = fewslide.train(study, tmp_path / "first", settings=QUICK | {"auto.detector": detector})

@@ -5,7 +5,7 @@ import json
 import pytest
 import shapely
 import tifffile
-from helpers import BRIEF, as_options, copied, noise, pyramid, read_rows, read_shapes, spoil
+from helpers import BRIEF, as_options, copied, noise, pyramid, read_rows, read_shapes, spoil, without_plots
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -18,6 +18,7 @@ METHODS = [("tumour_study", "swarm"), ("tumour_study", "mean-teacher"), ("kidney
 
 
 @pytest.mark.parametrize(("study", "method"), METHODS)
+@without_plots()
 def test_training_goes_on_without_a_slide_that_proves_damaged(request, tmp_path, study, method):
     study = copied(request.getfixturevalue(study), tmp_path)
     row = next(row for row in read_rows(study.with_name("slides.csv")) if not row["annotations"])

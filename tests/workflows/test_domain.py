@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BRIEF, feature, geojson, noise, pyramid, write_study
+from helpers import BRIEF, feature, geojson, noise, pyramid, without_plots, write_study
 from PIL import Image
 from shapely import box
 
@@ -39,6 +39,7 @@ def study_of(folder, annotated, other, row="labels.geojson,1,test"):
 
 
 @pytest.fixture(scope="module")
+@without_plots()
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("colour")
     return fewslide.train(study_of(folder, colour, colour), folder / "run", settings=QUICK).model
@@ -70,6 +71,7 @@ def test_what_predict_refuses_is_not_scored(model, tmp_path, kind, mpp, cause, o
 
 
 @pytest.mark.parametrize("kind", [grey, dark])
+@without_plots()
 def test_a_model_takes_the_kind_of_picture_that_taught_it(tmp_path, kind):
     model = fewslide.train(study_of(tmp_path, kind, kind), tmp_path / "run", settings=QUICK).model
     (row,) = fewslide.predict(model, tmp_path / "c.png", tmp_path / "out", slide_mpp=1)

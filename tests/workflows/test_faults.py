@@ -7,7 +7,7 @@ from functools import cache
 import mishaps
 import numpy as np
 import pytest
-from helpers import BRIEF, as_options, copied, noise, pyramid, read_rows
+from helpers import BRIEF, as_options, copied, noise, pyramid, read_rows, without_plots
 
 import fewslide
 from fewslide.files import OutputFolder, write_csv
@@ -73,6 +73,7 @@ def test_a_second_command_leaves_a_folder_in_use_alone(tumour_study, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} <= {".fewslide.lock"}
 
 
+@without_plots()
 def test_an_edited_annotation_redoes_only_what_depends_on_it(kidney_study, tmp_path):
     study, made = copied(kidney_study, tmp_path), set()
     rows = {row["split"]: row for row in read_rows(study.with_name("slides.csv")) if row["annotations"]}

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from helpers import BRIEF, feature, geojson, noise, pyramid, table_of, write_study
+from helpers import BRIEF, feature, geojson, noise, pyramid, table_of, without_plots, write_study
 from PIL import Image
 from shapely import box
 
@@ -145,6 +145,7 @@ def test_the_ledger_survives_a_kill_and_is_saved_once(tmp_path):
     assert recall(tmp_path) == {"slides": {"a": 1, "c": 2}}
 
 
+@without_plots()
 def test_an_earlier_model_is_kept_and_still_knows_its_cases(tmp_path):
     study, settings = small_study(tmp_path), QUICK | {"method": "supervised"}
     first = fewslide.train(study, tmp_path / "run", settings=settings).metrics
@@ -204,6 +205,7 @@ def test_labels_that_began_as_predictions_are_no_test(trained, tmp_path):
             fewslide.evaluate(result.model, study, tmp_path / "out")
 
 
+@without_plots()
 def test_a_copy_in_another_case_stops_folds_and_never_validates(tmp_path):
     study = small_study(tmp_path)
     Image.open(tmp_path / "a.png").save(tmp_path / "c.png", compress_level=1)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import BRIEF, TINY, table_of
+from helpers import BRIEF, TINY, table_of, without_plots
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
@@ -17,6 +17,7 @@ from fewslide.methods.auto.experts import vote
 
 
 @pytest.fixture(scope="module")
+@without_plots()
 def north(tumour_study, tmp_path_factory):
     """A hospital's run, and its swarm."""
     folder = tmp_path_factory.mktemp("north")
@@ -46,6 +47,7 @@ def rewritten(path, change):
     save_file(tensors, path, {"fewslide swarm": json.dumps(header)})
 
 
+@without_plots()
 def test_a_study_without_annotations_learns_from_a_swarm(south, north, tmp_path):
     settings = TINY | {"mpp": 4.0, "training.tile": 64, "training.steps": 40}
     result = fewslide.train(south, tmp_path / "run", settings=settings)
@@ -54,6 +56,7 @@ def test_a_study_without_annotations_learns_from_a_swarm(south, north, tmp_path)
     assert f"{result.metrics['auto']['shared_experts']} experts from other" in result.report.read_text()
 
 
+@without_plots()
 def test_a_swarm_changes_the_labels_of_a_study_with_annotations(tumour_study, north, tmp_path):
     def labels():
         return {path.name for path in tmp_path.glob("stages/labels-*")}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import BRIEF, TINY
+from helpers import BRIEF, TINY, short_curves
 
 import fewslide
 from fewslide import InputError
@@ -18,6 +18,7 @@ def small(monkeypatch):
     monkeypatch.setattr(distances, "DRAWS", 20)
 
 
+@short_curves()
 def test_sites_are_compared_before_and_after_translation(
     detector_run, kidney_study, renamed, tmp_path, visit
 ):
@@ -37,6 +38,7 @@ def test_sites_are_compared_before_and_after_translation(
     assert "<b>$\\frac{$" in text and "random weights" in text and "Small samples inflate" in text
 
 
+@short_curves()
 def test_it_counts_the_experts_from_a_cases_own_site(tumour_study, tmp_path, visit):
     settings = TINY | {"training.steps": 30, "swarm.tile": 32, "swarm.tumour_share": 0.3}
     findings = fewslide.shift(tumour_study, tmp_path, crops=8, settings=settings)

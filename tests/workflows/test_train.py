@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import BRIEF, TINY, feature, geojson, read_one
+from helpers import BRIEF, TINY, feature, geojson, read_one, without_plots
 from PIL import Image
 from shapely import box
 
@@ -43,6 +43,7 @@ def test_the_swarm_learns_and_reports(swarm_run):
     assert page.count("data:image/svg") == 3 and page.count("data:image/jpeg") == 9 and "://" not in page
 
 
+@without_plots()
 def test_evaluate_repeats_the_test_scores(swarm_run, tumour_study, tmp_path):
     assert (
         fewslide.evaluate(swarm_run.model, tumour_study, tmp_path, device="cpu").metrics["test"]
@@ -64,11 +65,15 @@ def test_evaluate_refuses_slides_that_trained_the_model(swarm_run, own_study, tm
             "tumour_study",
             {"method": "mean-teacher", "training.keep": "best", "training.epochs": 4, "mpp": 2.0},
         ),
-        ("kidney_study", {"method": "gan", "adapt_sites": ["Harbour"]}),
+        ("kidney_study", {"method": "gan", "adapt_sites": ["Harbour"], "mpp": 6.0}),
     ],
 )
+@without_plots()
 def test_interrupted_training_gives_the_same_model(request, tmp_path, monkeypatch, study, settings):
-    study, settings = request.getfixturevalue(study), TINY | settings
+    study, settings = (
+        request.getfixturevalue(study),
+        TINY | {"training.tile": 64, "training.batch": 2} | settings,
+    )
     unbroken = fewslide.train(study, tmp_path / "a", settings=settings)
     save, saves = loop._save, []
 
@@ -91,8 +96,9 @@ def test_interrupted_training_gives_the_same_model(request, tmp_path, monkeypatc
     assert weights(fewslide.train(study, tmp_path / "c", seed=1, settings=settings)) != weights(unbroken)
 
 
+@without_plots()
 def test_a_moved_cohort_is_not_redone_but_an_edited_annotation_is(own_study, tumour_study, tmp_path):
-    run, settings = tmp_path / "run", TINY | {"method": "supervised", "validation_share": 0, "mpp": 2.0}
+    run, settings = tmp_path / "run", BRIEF | {"method": "supervised", "validation_share": 0}
     first = weights(fewslide.train(tumour_study, run, settings=settings))
     before = stages(run)
     assert weights(fewslide.train(own_study, run, settings=settings)) == first and stages(run) == before
@@ -102,6 +108,7 @@ def test_a_moved_cohort_is_not_redone_but_an_edited_annotation_is(own_study, tum
         fewslide.train(own_study, run, seed=3, settings=settings)
 
 
+@without_plots()
 def test_artefacts_are_left_out_of_pseudo_labels(own_study, tmp_path):
     slides = sorted(own_study.parent.glob("slides/unannotated-*.tif"))
     mask = Image.new("L", (704, 576), 1)
@@ -146,8 +153,9 @@ def test_names_stay_text_in_the_report(own_study, tmp_path):
     assert "&lt;script&gt;x" in page and "<script>" not in page and "frac{&lt;b&gt;東" in page
 
 
+@without_plots()
 def test_translation_augments_segmentation(tumour_study, tmp_path):
-    settings = TINY | {"method": "supervised", "mpp": 2.0}
+    settings = TINY | {"method": "supervised", "mpp": 4.0, "training.tile": 64}
     plain = fewslide.train(tumour_study, tmp_path / "a", settings=settings)
     restyled = fewslide.train(tumour_study, tmp_path / "b", settings=settings | {"style.augment": True})
     assert sum(name.startswith("style") for name in stages(tmp_path / "b")) == 1
@@ -180,8 +188,9 @@ def test_the_detector_learns_and_scores_each_category(detector_run):
         ({"method": "gan-pseudo-label", "adapt_sites": ["East"]}, {"model": 2, "labels": 1, "style": 1}),
     ],
 )
+@without_plots()
 def test_the_stages_of_the_detection_methods(kidney_study, tmp_path, no_connections, settings, counts):
-    fewslide.train(kidney_study, tmp_path, settings=TINY | settings)
+    fewslide.train(kidney_study, tmp_path, settings=BRIEF | {"mpp": 6.0} | settings)
     assert {kind: sum(name.startswith(kind) for name in stages(tmp_path)) for kind in counts} == counts
 
 
@@ -209,6 +218,7 @@ def test_the_paper_preset_fits_yolo_offline_and_saves_it_like_any_model(
     assert not [*tmp_path.rglob("*.pt"), *tmp_path.rglob("*.jpg")], "exported tiles and pickles are removed"
 
 
+@without_plots()
 def test_interrupted_yolo_training_resumes(kidney_study, tmp_path, monkeypatch):
     trainer = pytest.importorskip("fewslide.tasks.detection.yolo", exc_type=InputError).DetectionTrainer
     settings = TINY | {
