@@ -2,21 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
-from safetensors.torch import save
 
 from fewslide.errors import InputError, located
 from fewslide.files import digest, file_digest, read_json, write_json
 from fewslide.models.colours import Colour
 from fewslide.models.device import on_cpu
-from fewslide.models.encoders import EncoderSpec
-from fewslide.models.networks import Network
+from fewslide.models.encoder_spec import EncoderSpec
+
+if TYPE_CHECKING:
+    from fewslide.models.networks import Network
 
 FORMAT = 3
 """The format that this release writes. It opens all earlier ones too."""
 CONFIG, WEIGHTS = "model.json", "weights.safetensors"
+SIDE_MULTIPLE = 32
+"""The sides of the images that the networks take are multiples of this."""
 
 
 class OpinionSpec(BaseModel):
@@ -63,6 +66,8 @@ class Model:
     network: Network
 
     def save(self, folder: Path) -> None:
+        from safetensors.torch import save  # It imports PyTorch.
+
         (folder / WEIGHTS).write_bytes(save(on_cpu(self.network.state_dict())))
         write_json(folder / CONFIG, self.config.model_dump())
 

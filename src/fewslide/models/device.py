@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from fewslide.errors import InputError
-from fewslide.models.cuda import missing_kernels
+from fewslide.models.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = LazyModule("torch")
 
 MAX_STREAMS = 8
 GPU_BYTES_PER_PIXEL = 4096
@@ -74,7 +77,7 @@ class Device:
     def _layout(self) -> torch.memory_format:
         return torch.contiguous_format if self.name == "mps" else torch.channels_last
 
-    def place[M: nn.Module](self, module: M) -> M:
+    def place[M: torch.nn.Module](self, module: M) -> M:
         return module.to(self.name, memory_format=self._layout)  # type: ignore[call-overload]
 
     def images(self, pixels: np.ndarray) -> torch.Tensor:
@@ -95,6 +98,8 @@ class Device:
 
 def resolve_device(name: str) -> str:
     """Return "cuda", "mps" or "cpu": the one named, or for "auto" the first that PyTorch can run on."""
+    from fewslide.models.cuda import missing_kernels  # It imports PyTorch.
+
     usable = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name in ("auto", "cuda") and usable["cuda"] and (reason := missing_kernels()):
         if name == "cuda":

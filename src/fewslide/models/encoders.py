@@ -5,52 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import timm
 import torch
-from pydantic import BaseModel, Field, ValidationError, field_validator
-from timm.layers import LayerNorm, SwiGLUPacked
+from pydantic import ValidationError
+from timm.layers import LayerNorm
 from torch import Tensor, nn
 
 from fewslide.errors import InputError, did_you_mean
 from fewslide.files import file_digest
 from fewslide.models.encoder_folders import CONFIG, candidate_specs
-from fewslide.models.named_encoders import (
-    ENCODERS,
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    TOKEN_AND_MEAN,
-    Colour,
-    named_encoder,
-)
+from fewslide.models.encoder_spec import EncoderSpec as EncoderSpec
+from fewslide.models.named_encoders import ENCODERS, TOKEN_AND_MEAN, named_encoder
 from fewslide.models.transformers_format import is_transformers_state, timm_state
 from fewslide.models.weights import WEIGHT_FILES, hub_weights, read_weights
 
-_LOADING = ("checkpoint_path", "cache_dir", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
-_MLP_LAYERS = {"SwiGLUPacked": SwiGLUPacked}
 _VISION_TRANSFORMERS = ("vit_", "test_vit")
-
-
-class EncoderSpec(BaseModel):
-    """Enough to rebuild an encoder without a network. It is saved with a model, so it holds no path."""
-
-    architecture: Annotated[str, Field(pattern=r"^[\w.]+$")]
-    arguments: dict[str, Any] = {}
-    """timm's, as plain JSON: `mlp_layer` is a name, and `norm_eps` stands for a LayerNorm."""
-    mean: Colour = IMAGENET_MEAN
-    std: Colour = IMAGENET_STD
-    licence: str = "unknown"
-
-    @field_validator("arguments")
-    @classmethod
-    def _names_no_file_or_code(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A spec may come from a stranger, and with these timm would open files or connections."""
-        if any(key in _LOADING for key in arguments):
-            raise ValueError("an encoder's arguments may not name weights")
-        if "mlp_layer" in arguments and str(arguments["mlp_layer"]) not in _MLP_LAYERS:
-            raise ValueError(f"an encoder's mlp_layer may only be {' or '.join(_MLP_LAYERS)}")
-        return arguments
 
 
 @dataclass(frozen=True)
@@ -104,7 +75,7 @@ def build_encoder(spec: EncoderSpec, **options: Any) -> nn.Module:
     if spec.architecture.startswith((*_VISION_TRANSFORMERS, "deit", "eva")):
         arguments["dynamic_img_size"] = True
     if "mlp_layer" in arguments:
-        arguments["mlp_layer"] = _MLP_LAYERS[arguments["mlp_layer"]]
+        arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
     if "norm_eps" in arguments and spec.architecture.startswith(_VISION_TRANSFORMERS):
         arguments["norm_layer"] = partial(LayerNorm, eps=arguments.pop("norm_eps"))
     if arguments.get("global_pool") == TOKEN_AND_MEAN:  # The Embedder adds the mean.

@@ -1,6 +1,5 @@
 """The networks. Each takes (B, 3, H, W) RGB from 0 to 1, with sides that are multiples of 32."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fewslide.models.bundle import SIDE_MULTIPLE as SIDE_MULTIPLE
 from fewslide.models.encoders import EncoderSpec, build_encoder
-
-SIDE_MULTIPLE = 32
 
 
 class Normalise(nn.Module):
@@ -124,5 +122,5 @@ class Light(CompilableNetwork):
     def compute_maps(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
         patch = self.encoder.feature_info.reduction()[-1]  # A transformer needs whole patches.
-        fitted = resized(images, [math.ceil(side / patch) * patch for side in (height, width)])
+        fitted = resized(images, [(side + patch - 1) // patch * patch for side in (height, width)])
         return self.head(self.encoder(self.normalise(fitted)), (height, width))

@@ -1,20 +1,19 @@
 """What a task provides. Each protocol here is met by the module of its name in the task's folder."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from torch import Tensor
 
 from fewslide.annotations.conventions import Conventions
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.marks import Mark
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour, class_colours
-from fewslide.models.encoders import EncoderSpec
-from fewslide.models.networks import Network
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.lazy import LazyModule
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import Area, Raster
 from fewslide.slides.slide import Slide, View
@@ -22,6 +21,11 @@ from fewslide.study.fields import NamedSection
 from fewslide.study.settings import Settings
 from fewslide.study.table import Row
 from fewslide.tasks.samples import Sample, Tile
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fewslide.models.networks import Network
 
 MetricState = Any
 """A task's comparison of a prediction with the truth, in a form that pools over slides."""
@@ -325,6 +329,12 @@ class Task:
     results: ResultsPart
     pictures: PicturesPart
     explanations: ExplanationsPart
+
+    @classmethod
+    def of_package(cls, name: str, words: Words, package: str) -> Task:
+        """Return the task whose parts are a package's modules. Each is imported on first use."""
+        parts: list[Any] = [LazyModule(f"{package}.{part.name}") for part in fields(cls)[2:]]
+        return cls(name, words, *parts)
 
     def colours(self, settings: Settings) -> list[Colour]:
         """Return the colour that each class has in pictures and in QuPath."""

@@ -1,21 +1,8 @@
 """Object detection: a box and a class for each object."""
 
+from typing import TYPE_CHECKING
+
 from fewslide.tasks.base import Task, Words
-from fewslide.tasks.detection import (
-    calibration,
-    confidence,
-    continuing,
-    explanations,
-    labels,
-    networks,
-    outputs,
-    pictures,
-    results,
-    scores,
-    settings,
-    stitching,
-    training,
-)
 
 WORDS = Words(
     score="ap50",
@@ -33,20 +20,39 @@ WORDS = Words(
     "is taught and scored as background, and the rest is not used. "
     "A line in a class's colour goes round an area that is complete for that class only.",
 )
-DETECTION = Task(
-    "detect",
-    WORDS,
-    settings,
-    labels,
-    networks,
-    training,
-    continuing,
-    stitching,
-    calibration,
-    confidence,
-    scores,
-    outputs,
-    results,
-    pictures,
-    explanations,
-)
+if TYPE_CHECKING:  # This has each module checked against its protocol.
+    from fewslide.tasks.detection import (
+        calibration,
+        confidence,
+        continuing,
+        explanations,
+        labels,
+        networks,
+        outputs,
+        pictures,
+        results,
+        scores,
+        settings,
+        stitching,
+        training,
+    )
+
+    DETECTION = Task(
+        "detect",
+        WORDS,
+        settings,
+        labels,
+        networks,
+        training,
+        continuing,
+        stitching,
+        calibration,
+        confidence,
+        scores,
+        outputs,
+        results,
+        pictures,
+        explanations,
+    )
+else:
+    DETECTION = Task.of_package("detect", WORDS, __name__)

@@ -9,7 +9,7 @@ from torch import Tensor
 from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.radii import RAYS
 from fewslide.models.bundle import ModelConfig
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.tasks.detection.settings import VOTING
 from fewslide.tasks.detection.voting_detector import SUBCELLS
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.networks import Light
 from fewslide.tasks.detection.detector import Cells, Detector, Objects
 

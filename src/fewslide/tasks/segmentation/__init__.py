@@ -1,21 +1,8 @@
 """Tissue segmentation: a class for each pixel."""
 
+from typing import TYPE_CHECKING
+
 from fewslide.tasks.base import Task, Words
-from fewslide.tasks.segmentation import (
-    calibration,
-    confidence,
-    continuing,
-    explanations,
-    labels,
-    networks,
-    outputs,
-    pictures,
-    results,
-    scores,
-    settings,
-    stitching,
-    training,
-)
 
 WORDS = Words(
     score="dice",
@@ -31,20 +18,39 @@ WORDS = Words(
     known_area="Labelled",
     known_area_legend="What has no tint is unlabelled.",
 )
-SEGMENTATION = Task(
-    "segment",
-    WORDS,
-    settings,
-    labels,
-    networks,
-    training,
-    continuing,
-    stitching,
-    calibration,
-    confidence,
-    scores,
-    outputs,
-    results,
-    pictures,
-    explanations,
-)
+if TYPE_CHECKING:  # This has each module checked against its protocol.
+    from fewslide.tasks.segmentation import (
+        calibration,
+        confidence,
+        continuing,
+        explanations,
+        labels,
+        networks,
+        outputs,
+        pictures,
+        results,
+        scores,
+        settings,
+        stitching,
+        training,
+    )
+
+    SEGMENTATION = Task(
+        "segment",
+        WORDS,
+        settings,
+        labels,
+        networks,
+        training,
+        continuing,
+        stitching,
+        calibration,
+        confidence,
+        scores,
+        outputs,
+        results,
+        pictures,
+        explanations,
+    )
+else:
+    SEGMENTATION = Task.of_package("segment", WORDS, __name__)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fewslide.annotations.conventions import normalise_name
 from fewslide.models.bundle import ModelConfig
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 
 
 def required_settings(earlier: ModelConfig) -> dict[str, Any]:

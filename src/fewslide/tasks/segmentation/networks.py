@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.networks import CompilableNetwork, Light, Network, Normalise, resized
 
 OUTPUT_NAMES: Sequence[str] = ("scores",)
