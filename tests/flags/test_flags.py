@@ -132,7 +132,7 @@ def test_a_segmenters_confidence_is_its_probability_without_seams(picture, tmp_p
     for window in cover(view.size, 128, 30):
         if window.y < 390:  # The rest is skipped, as glass is.
             part = first[window.slices_in(view.whole)]
-            stitcher.add(view, window, torch.stack([part, 1 - part]))
+            stitcher.add(view, window, torch.stack([part, 1 - part]).numpy())
     predicted = stitcher.finish()
     percent = task.confidence.confidence_map(predicted, view, settings)
     assert percent.shape == (144, 176) and (percent[100:] == 255).all()

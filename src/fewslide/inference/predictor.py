@@ -7,7 +7,6 @@ from itertools import chain, groupby
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.compiled import Compiler
@@ -66,7 +65,7 @@ class Predictor:
         # A model's own threshold may be so low that runner-up classes pass it.
         return self.task.labels.without_runners_up(found) if confidence is None else found
 
-    def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[Tensor]:
+    def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[np.ndarray]:
         """Yield the network's output for each window, while threads read and run the next ones."""
         device, side = self._device, self.config.window
         whole = list(map(padded, windows))
@@ -80,9 +79,10 @@ class Predictor:
                 yield from chain.from_iterable(outputs)
 
     @torch.inference_mode()
-    def _infer(self, confidence: float, pixels: np.ndarray) -> list[Tensor]:
+    def _infer(self, confidence: float, pixels: np.ndarray) -> list[np.ndarray]:
         with self._device.autocast():
-            return self._network.infer(self._device.images(pixels), confidence)
+            outputs = self._network.infer(self._device.images(pixels), confidence)
+        return [output.float().contiguous().numpy(force=True) for output in outputs]
 
 
 def padded(window: Window) -> Window:

@@ -1,6 +1,7 @@
 """Boxes of overlapping windows, joined so that each object is found once."""
 
 import numpy as np
+import torch
 from torch import Tensor
 from torchvision.ops import nms
 
@@ -36,8 +37,8 @@ class BoxStitcher:
         self._first = slide.at(config.mpp * config.scales[0])
         self._searched = Mosaic(self._first.size, self._first.scale)
 
-    def add(self, view: View, window: Window, output: Tensor) -> None:
-        boxes = boxes_from(output, self._config.nms_iou)
+    def add(self, view: View, window: Window, output: np.ndarray) -> None:
+        boxes = boxes_from(torch.from_numpy(output), self._config.nms_iou)
         wanted = self._wanted.read(view.scale, window)
         margin = round(0.4 * self._config.overlap)
         more_right, more_below = window.right < view.size[0], window.bottom < view.size[1]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from fewslide.models.bundle import ModelConfig
 from fewslide.slides.grid import Window
@@ -33,9 +32,9 @@ class _ProbabilityKeeper(CrossFader):
         super().__init__(view, config.window, config.overlap, wanted)
         self.probabilities = np.zeros((*view.size[::-1], len(config.classes)), np.float32)
 
-    def _finish_part(self, view: View, window: Window, scores: Tensor) -> None:
+    def _finish_part(self, view: View, window: Window, scores: np.ndarray) -> None:
         super()._finish_part(view, window, scores)
-        blended = scores.float().permute(1, 2, 0).cpu().numpy()
+        blended = scores.transpose(1, 2, 0)
         total = blended.sum(axis=2, keepdims=True).clip(1e-12)  # Below 1 beside a window that was skipped.
         height, width, _ = blended.shape
         self.probabilities[window.y : window.y + height, window.x : window.x + width] = blended / total

@@ -24,7 +24,7 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndar
 
 
 def compare_tile(tile: Tile, output: Tensor, config: ModelConfig) -> np.ndarray:
-    return confusion(tile.area, best_class(output), len(config.classes))
+    return confusion(tile.area, best_class(output.float().numpy(force=True)), len(config.classes))
 
 
 def compare(truth: Labels, predicted: Labels, view: View, config: ModelConfig) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Class scores of overlapping windows, blended before the choice of class so that no seam shows."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fewslide.annotations.labels import Labels
 from fewslide.models.bundle import ModelConfig
@@ -13,9 +11,14 @@ from fewslide.slides.tissue import find_stained
 from fewslide.tasks.confidence_map import map_grid
 
 
-def best_class(scores: Tensor) -> np.ndarray:
-    """Return the (H, W) uint8 argmax of (C, H, W) scores. On a CPU, `max` is several times faster."""
-    return scores.max(0).indices.to(torch.uint8).cpu().numpy()
+def best_class(scores: np.ndarray) -> np.ndarray:
+    """Return the (H, W) uint8 argmax of (C, H, W) scores. NumPy's own is many times slower on that axis."""
+    classes, best = np.zeros(scores.shape[1:], np.uint8), scores[0]
+    for index in range(1, len(scores)):
+        np.maximum(classes, (scores[index] > best).view(np.uint8) * np.uint8(index), out=classes)
+        if index + 1 < len(scores):
+            best = np.maximum(best, scores[index])
+    return classes
 
 
 class CrossFader:
@@ -26,13 +29,13 @@ class CrossFader:
         self._mosaic = Mosaic(view.size, view.scale, self._stride)
         self._step, whole = map_grid(view)
         self._confidence = Mosaic((whole.width, whole.height), view.scale * self._step, 128)
-        self._strips: dict[tuple[int, int], list[Tensor]] = {}
+        self._strips: dict[tuple[int, int], list[np.ndarray]] = {}
 
-    def add(self, view: View, window: Window, output: Tensor) -> None:
+    def add(self, view: View, window: Window, output: np.ndarray) -> None:
         scores = output[:, : window.height, : window.width]
         more_right, more_below = window.right < view.size[0], window.bottom < view.size[1]
         stride = self._stride
-        rising = (torch.arange(self._overlap, device=scores.device) + 0.5) / max(self._overlap, 1)
+        rising = (np.arange(self._overlap, dtype=np.float32) + 0.5) / max(self._overlap, 1)
         if window.x:
             scores[:, :, : self._overlap] *= rising
         if window.y:
@@ -45,17 +48,17 @@ class CrossFader:
             scores[:, : strip.shape[1], : strip.shape[2]] += strip
 
         if more_right:
-            self._strips.setdefault((window.x + stride, window.y), []).append(scores[:, :, stride:].clone())
+            self._strips.setdefault((window.x + stride, window.y), []).append(scores[:, :, stride:].copy())
             scores = scores[:, :, :stride]
         if more_below:
-            self._strips.setdefault((window.x, window.y + stride), []).append(scores[:, stride:].clone())
+            self._strips.setdefault((window.x, window.y + stride), []).append(scores[:, stride:].copy())
             scores = scores[:, :stride]
         # Strips left for windows that were skipped will never be claimed.
         self._strips = {xy: strips for xy, strips in self._strips.items() if xy[::-1] > (window.y, window.x)}
 
         self._finish_part(view, window, scores)
 
-    def _finish_part(self, view: View, window: Window, scores: Tensor) -> None:
+    def _finish_part(self, view: View, window: Window, scores: np.ndarray) -> None:
         """Take the blended scores of the part of a window that no later one overlaps."""
         classes = best_class(scores)
         done = Window(window.x, window.y, classes.shape[1], classes.shape[0])
@@ -63,10 +66,10 @@ class CrossFader:
         self._mosaic.put(window.x, window.y, classes)
         self._keep_confidence(done, scores, classes)
 
-    def _keep_confidence(self, done: Window, scores: Tensor, classes: np.ndarray) -> None:
+    def _keep_confidence(self, done: Window, scores: np.ndarray, classes: np.ndarray) -> None:
         step = self._step
         rows, columns = slice(-done.y % step, None, step), slice(-done.x % step, None, step)
-        sampled = scores[:, rows, columns].float().cpu().numpy()
+        sampled = scores[:, rows, columns]
         if sampled.size:
             # Beside a window that was skipped, the faded scores add up to less than 1.
             percent = np.rint(100 * sampled.max(axis=0) / sampled.sum(axis=0).clip(1e-12)).astype(np.uint8)
