@@ -30,7 +30,7 @@ def both_ways(model, slide, monkeypatch, device):
     predictor, threads = Predictor(model, device), torch.get_num_threads()
     fast = predictor.predict(slide, find_tissue(slide, False))
     assert torch.get_num_threads() == threads and model.network.compiled is None
-    assert device.name != "cpu" or all(predictor._compiler._compiled_parts)
+    assert device.name != "cpu" or all(predictor._runner._compiler._compiled_parts)
     return plain, fast
 
 

@@ -69,9 +69,9 @@ def test_windows_that_disagree_leave_no_seam(tmp_path):
 def test_glass_is_skipped_and_a_sample_is_bounded(noisy):
     corner = predictor(lambda image: image.clone())
     corner.predict(noisy[0], ShapeRaster([shapely.box(0, 0, 50, 50)], [0]))
-    assert corner._network.calls == 1
+    assert corner._runner._network.calls == 1
     corner.predict(noisy[0], find_tissue(noisy[0], False), max_windows=3)
-    assert corner._network.calls == 4
+    assert corner._runner._network.calls == 4
 
 
 def dark_squares(image):

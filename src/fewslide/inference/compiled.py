@@ -1,14 +1,16 @@
-"""Networks compiled by OpenVINO for one size of window, which is the fastest way to run them on a CPU."""
+"""Networks converted for OpenVINO, which is the fastest way to run them on a CPU."""
 
-import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
+from fewslide.inference.openvino import compile_graph, import_openvino
+from fewslide.models.bundle import SIDE_MULTIPLE
 from fewslide.models.device import Device, release_freed_memory
 from fewslide.models.networks import CompilableNetwork, CompiledForward, Network
 from fewslide.progress import say
@@ -55,38 +57,50 @@ class _Maps(nn.Module):
         return self.network.compute_maps(pixels.permute(0, 3, 1, 2))
 
 
+class _Scores(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network.dense(pixels.float().permute(0, 3, 1, 2) / 255)[0]
+
+
+def whole_graph(network: Network) -> Any:
+    """Return OpenVINO's graph from (1, H, W, 3) uint8 pixels to class scores, or None if it has none."""
+    sides = {axis: SIDE_MULTIPLE * torch.export.Dim(f"side{axis}", min=2) for axis in (1, 2)}
+    example = torch.zeros(1, 3 * SIDE_MULTIPLE, 4 * SIDE_MULTIPLE, 3, dtype=torch.uint8)
+    return _converted(
+        lambda: torch.export.export(_Scores(network).eval(), (example,), dynamic_shapes=(sides,)),
+        [1, -1, -1, 3],
+        np.uint8,
+    )
+
+
 def _compiled(network: CompilableNetwork, side: int, device: Device) -> CompiledForward | None:
-    openvino, shape = _openvino(), (1, side, side, 3)
-    try:
-        with torch.inference_mode(False), torch.no_grad():
-            program = torch.export.export(_Maps(network).eval(), (torch.zeros(shape),))
-            # This inlines the blocks that turn autocast off, in which OpenVINO mixes up the weights.
-            program = program.run_decompositions({})
-            graph = openvino.convert_model(program, input=[(list(shape), openvino.Type.f32)])
-    except RuntimeError, openvino.frontend.OpConversionFailure:
-        say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
+    shape = [1, side, side, 3]
+
+    def export() -> ExportedProgram:
+        program = torch.export.export(_Maps(network).eval(), (torch.zeros(shape),))
+        # This inlines the blocks that turn autocast off, in which OpenVINO mixes up the weights.
+        return program.run_decompositions({})
+
+    graph = _converted(export, shape, np.float32)
+    if graph is None:
         return None
-    options = {
-        "INFERENCE_PRECISION_HINT": "bf16" if device.bf16 else "f32",
-        "INFERENCE_NUM_THREADS": device.threads,
-        "NUM_STREAMS": device.streams,
-        "ENABLE_CPU_PINNING": False,
-    }
-    model, own = openvino.Core().compile_model(graph, "CPU", options), threading.local()
+    compiled = compile_graph(graph, device, device.streams)
 
     def run(images: Tensor) -> Tensor:
-        if not hasattr(own, "request"):
-            own.request = model.create_infer_request()
-        own.request.start_async(images.permute(0, 2, 3, 1).contiguous().numpy(), share_inputs=True)
-        own.request.wait()
-        return torch.from_numpy(own.request.get_output_tensor().data.copy())
+        return torch.from_numpy(compiled(images.permute(0, 2, 3, 1).contiguous().numpy()))
 
     return CompiledForward((1, 3, side, side), run)
 
 
-def _openvino() -> Any:
-    """Import OpenVINO without its telemetry package, which reports each import and conversion."""
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
-
-    return openvino
+def _converted(export: Callable[[], ExportedProgram], shape: list[int], dtype: type) -> Any:
+    openvino = import_openvino()
+    try:
+        with torch.inference_mode(False), torch.no_grad():
+            return openvino.convert_model(export(), input=[(shape, openvino.Type(dtype))])
+    except RuntimeError, openvino.frontend.OpConversionFailure:
+        say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
+        return None

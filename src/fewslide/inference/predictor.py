@@ -1,18 +1,18 @@
 """One tiled predictor for every task. Memory holds a few windows, however large the slide."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import AbstractContextManager, closing
 from itertools import chain, groupby
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import torch
 
 from fewslide.annotations.labels import Labels
-from fewslide.inference.compiled import Compiler
-from fewslide.models.bundle import Model
-from fewslide.models.device import Device
-from fewslide.models.networks import SIDE_MULTIPLE
+from fewslide.inference.graph import GraphModel, GraphRunner, Infer, runs_as_graph
+from fewslide.inference.openvino import has_bf16
+from fewslide.models.bundle import SIDE_MULTIPLE, Model, model_folder, read_config
+from fewslide.models.device import Device, is_cpu
 from fewslide.progress import track
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster
@@ -25,13 +25,34 @@ SCORING_CONFIDENCE = 0.001
 """The threshold for scoring. AP needs the boxes below the operating threshold too."""
 
 
-class Predictor:
-    def __init__(self, model: Model, device: Device) -> None:
-        self.config, self.task = model.config, TASKS[model.config.task]
-        self._network, self._device = device.place(model.network).eval(), device
-        self._compiler = Compiler(self._network, self.config.window, device)
+class Runner(Protocol):
+    def running(
+        self, batches: Sequence[Sequence[Window]], confidence: float
+    ) -> AbstractContextManager[tuple[Infer, int]]:
+        """Provide a function that runs the network on these batches, and how many threads should call it."""
 
-    @torch.inference_mode()
+
+class Predictor:
+    def __init__(self, model: Model | GraphModel, device: Device) -> None:
+        self.config, self.task, self._device = model.config, TASKS[model.config.task], device
+        self._runner: Runner
+        if isinstance(model, GraphModel):
+            self._runner = GraphRunner(model.graph, device)
+        else:
+            from fewslide.inference.network_runner import NetworkRunner  # It imports PyTorch.
+
+            self._runner = NetworkRunner(model, device)
+
+    @classmethod
+    def open(cls, folder: Path, device: str) -> Predictor:
+        """Open a saved model, or the run that holds it. On a CPU, it runs as its graph if it has one."""
+        folder = model_folder(folder)
+        if runs_as_graph(read_config(folder)) and is_cpu(device) and (graph := GraphModel.open(folder)):
+            return cls(graph, Device.cpu(has_bf16()))
+        from fewslide.inference.loading import load_model  # It imports PyTorch.
+
+        return cls(load_model(folder), Device.choose(device))
+
     def predict(
         self,
         slide: Slide,
@@ -67,22 +88,12 @@ class Predictor:
 
     def _outputs(self, view: View, windows: list[Window], confidence: float) -> Generator[np.ndarray]:
         """Yield the network's output for each window, while threads read and run the next ones."""
-        device, side = self._device, self.config.window
-        whole = list(map(padded, windows))
-        batches = list(_batches(whole, device.windows_at_once(side)))
-        with (
-            self._compiler.serving(sum(window[2:] == (side, side) for window in whole)),
-            device.in_streams(len(batches)) as streams,
-        ):
+        device = self._device
+        batches = list(_batches(list(map(padded, windows)), device.windows_at_once(self.config.window)))
+        with self._runner.running(batches, confidence) as (infer, threads):
             images = prefetch(lambda batch: np.stack([view.read(w) for w in batch]), batches, device.readers)
-            with closing(prefetch(partial(self._infer, confidence), images, streams)) as outputs:
+            with closing(prefetch(infer, images, threads)) as outputs:
                 yield from chain.from_iterable(outputs)
-
-    @torch.inference_mode()
-    def _infer(self, confidence: float, pixels: np.ndarray) -> list[np.ndarray]:
-        with self._device.autocast():
-            outputs = self._network.infer(self._device.images(pixels), confidence)
-        return [output.float().contiguous().numpy(force=True) for output in outputs]
 
 
 def padded(window: Window) -> Window:

@@ -4,10 +4,12 @@ import ctypes
 import logging
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +26,10 @@ MAX_STREAMS = 8
 GPU_BYTES_PER_PIXEL = 4096
 """An upper bound for the activations of our largest networks at inference, in fp32."""
 MAX_BATCH_PIXELS = 16 * 1024**2
+DEVICE_FILES = Path("/dev")
+_LINUX_DRIVERS = "nvidia*", "nvgpu", "nvmap", "kfd", "dxg"
+"""The device files of NVIDIA's cards and Jetson boards, of AMD's ROCm, and of any card under WSL."""
+_WINDOWS_DRIVERS = "nvcuda.dll", "amdhip64*.dll"
 
 
 @dataclass(frozen=True)
@@ -36,13 +42,17 @@ class Device:
     def choose(cls, name: str = "auto") -> Device:
         name = resolve_device(name)
         # Where bf16 has to be emulated it is slower than fp32.
-        if name == "cuda":
-            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            _keep_freed_memory()
+        if name == "cpu":
             abilities = torch.cpu.get_capabilities()
-            bf16 = name == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
-        return cls(name, bf16 and os.environ.get("FEWSLIDE_FP32") != "1", torch.get_num_threads())
+            return cls.cpu(bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16")))
+        has_bf16 = name == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return cls(name, has_bf16 and _allows_bf16(), cpu_threads())
+
+    @classmethod
+    def cpu(cls, has_bf16: bool) -> Device:
+        """Return the CPU, without importing PyTorch."""
+        _keep_freed_memory()
+        return cls("cpu", has_bf16 and _allows_bf16(), cpu_threads())
 
     @property
     def readers(self) -> int:
@@ -53,10 +63,14 @@ class Device:
     def streams(self) -> int:
         return min(self.threads, MAX_STREAMS) if self.name == "cpu" else 1
 
+    def streams_for(self, batches: int) -> int:
+        """Return how many threads should run the network. A CPU is fastest with a window for each core."""
+        return 0 if self.streams == 1 or batches < 2 * self.streams else self.streams
+
     @contextmanager
     def in_streams(self, batches: int) -> Iterator[int]:
-        """Yield how many threads should run the network. A CPU is fastest with a window for each core."""
-        if self.streams == 1 or batches < 2 * self.streams:
+        """Yield `streams_for`, and give each of those threads its share of PyTorch's cores."""
+        if not self.streams_for(batches):
             yield 0
             return
         before = torch.get_num_threads()
@@ -94,6 +108,45 @@ class Device:
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.name if self.bf16 else "cpu", torch.bfloat16, enabled=self.bf16)
+
+
+def _allows_bf16() -> bool:
+    return os.environ.get("FEWSLIDE_FP32") != "1"
+
+
+def cpu_threads() -> int:
+    """Return how many threads may compute. PyTorch decides, if it is loaded."""
+    if "torch" in sys.modules:
+        return torch.get_num_threads()
+    cores, limit = os.process_cpu_count() or 1, os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(int(limit), cores) or cores if limit.strip().isdecimal() else cores
+
+
+def is_cpu(name: str) -> bool:
+    """Return whether a device's name leads to the CPU. PyTorch is loaded only if there may be a GPU."""
+    if name == "cpu" or (name == "auto" and "torch" not in sys.modules and not _may_have_gpu()):
+        return True
+    return resolve_device(name) == "cpu"
+
+
+def _may_have_gpu() -> bool:
+    """Return False only if the machine has no driver through which PyTorch could reach a GPU."""
+    if sys.platform == "linux":
+        # NVIDIA's library makes its device files on first use, so the library counts too.
+        files = (file for pattern in _LINUX_DRIVERS for file in DEVICE_FILES.glob(pattern))
+        return any(files) or _can_load("libcuda.so.1")
+    if sys.platform == "win32":
+        system = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32")
+        return any(any(system.glob(pattern)) for pattern in _WINDOWS_DRIVERS)
+    return True
+
+
+def _can_load(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
 
 
 def resolve_device(name: str) -> str:

@@ -94,6 +94,8 @@ class FPN(nn.Module):
         for level in reversed(levels):
             merged = level + resized(merged, level.shape[2:])
         mixed = self.mix(resized(merged, [side // self._stride for side in size]))
+        if torch.compiler.is_exporting():  # The block below would take seconds to inline.
+            return self.out(mixed)
         with torch.autocast(mixed.device.type, enabled=False):  # bf16 is too coarse for peaks and box edges.
             return self.out(mixed.float())
 

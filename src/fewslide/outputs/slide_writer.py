@@ -11,10 +11,8 @@ from fewslide.annotations.labels import Labels
 from fewslide.errors import InputError, explaining_lack_of_memory
 from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
-from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable
-from fewslide.models.device import Device
 from fewslide.report.pictures import OVERLAY_SIDE, confidence_picture, overlay
 from fewslide.slides.damage import SalvagedSlide
 from fewslide.slides.slide import View
@@ -31,7 +29,7 @@ class SlideWriter:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(load_model(self.model), Device.choose(self.device))
+        return Predictor.open(self.model, self.device)
 
     @cached_property
     def flagger(self) -> Flagger:

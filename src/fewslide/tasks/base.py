@@ -100,6 +100,11 @@ class SettingsPart(Protocol):
     """What each preset changes in the defaults of `Settings`."""
     SECTIONS: Sequence[type[NamedSection]]
     ARCHITECTURES: Sequence[str]
+    GRAPH_NETWORKS: Sequence[tuple[str, str]]
+    """The architectures, each with an encoder, that a CPU runs as one graph and without PyTorch.
+
+    Their `dense` gives what `infer` does, and is known to convert rightly for images of any size.
+    """
 
     def implied_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the defaults that follow from the settings which a user gave."""

@@ -58,6 +58,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 SECTIONS: Sequence[type[NamedSection]] = (YoloSettings,)
 VOTING = "voting"
 ARCHITECTURES: Sequence[str] = ("light", VOTING, "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x")
+GRAPH_NETWORKS: Sequence[tuple[str, str]] = ()
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from fewslide.annotations.conventions import normalise_name
 from fewslide.annotations.geojson_writer import predicted_features
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.tracing import trace
 from fewslide.models.bundle import ModelConfig
+from fewslide.models.device import cpu_threads
 from fewslide.slides.rasters import value_counts
 from fewslide.slides.slide import View
 from fewslide.slides.writers import write_mask
@@ -25,7 +25,7 @@ SPECK_PX = 32
 
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
     speck = 0 if config.architecture == "light" else SPECK_PX
-    traced = trace(predicted.area, view, workers=torch.get_num_threads(), speck=speck)
+    traced = trace(predicted.area, view, workers=cpu_threads(), speck=speck)
     for index, polygons in traced.items():
         yield from predicted_features(polygons, np.full(len(polygons), index), config.classes, config.colours)
 
@@ -52,4 +52,4 @@ def _area_columns(classes: Sequence[str]) -> list[str]:
 
 
 def write_files(predicted: Labels, view: View, config: ModelConfig, stem: Path) -> None:
-    write_mask(stem.with_name(stem.name + MASK), predicted.area, view, workers=torch.get_num_threads())
+    write_mask(stem.with_name(stem.name + MASK), predicted.area, view, workers=cpu_threads())

@@ -1,14 +1,16 @@
 """Soft labels in a byte a pixel: each pixel's class is drawn by its probabilities."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import UNLABELLED, Raster
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 REACH = 8
 
@@ -19,6 +21,8 @@ def dithered(probabilities: Tensor) -> Tensor:
     Over a few pixels, cross-entropy on such labels is that on the probabilities. So soft labels are stored,
     cut and turned like any others, in a byte a pixel.
     """
+    import torch  # Prediction reaches this module, and may run without PyTorch.
+
     draws = torch.rand(probabilities.shape[1:], generator=torch.Generator().manual_seed(0)).to(
         probabilities.device
     )
