@@ -8,9 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # It loads each of its packages on first use.
 import shapely
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 from fewslide.annotations.conventions import REGION
 from fewslide.annotations.convert import Overlay, ShapeRaster
@@ -54,7 +53,7 @@ class _Spread:
     @property
     def spacing(self) -> float:
         """The median distance to the fourth nearest mark. Objects that lie in pairs do not shorten it."""
-        neighbours = KDTree(self.centres).query(self.centres, [min(5, len(self.xyxy))])[0]
+        neighbours = scipy.spatial.KDTree(self.centres).query(self.centres, [min(5, len(self.xyxy))])[0]
         return float(np.median(neighbours))
 
     @property
@@ -66,7 +65,11 @@ class _Spread:
         """The share of `points` within reach of a mark. `stretch` multiplies the widest reach."""
         spacing = min(self.spacing, stretch * self.widest_reach)
         reach = max(spacing, 10 * self.size / np.sqrt(len(self.xyxy)))
-        return float((KDTree(self.centres).query(points)[0] <= reach).mean()) if len(points) else 1.0
+        return (
+            float((scipy.spatial.KDTree(self.centres).query(points)[0] <= reach).mean())
+            if len(points)
+            else 1.0
+        )
 
     def share_spanned(self, points: np.ndarray) -> float:
         """The share of `points` in the convex hull of the marks."""
@@ -230,7 +233,7 @@ def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteA
     for index, section in enumerate(sections[rows, columns].tolist()):
         held[section].append(index)
     pieces = sections * tissue.pixels
-    places = ndimage.find_objects(pieces, int(sections.max()))
+    places = scipy.ndimage.find_objects(pieces, int(sections.max()))
     whole, polygons = [], []
     for section, indices in held.items():
         spread, place = _Spread(xyxy[indices]), places[section - 1]
@@ -251,8 +254,8 @@ def _in_pieces(xyxy: np.ndarray, slide: Slide, stated: bool | None) -> CompleteA
 
 def _stretch(piece: np.ndarray, mpp: float) -> float:
     """Return a needle core's length over its width, up to CORE_STRETCH, and 1 for any other piece."""
-    solid = ndimage.binary_fill_holes(np.pad(piece, 1))  # Lumens do not make a wide piece narrow.
-    width = 2 * ndimage.distance_transform_edt(solid).max()
+    solid = scipy.ndimage.binary_fill_holes(np.pad(piece, 1))  # Lumens do not make a wide piece narrow.
+    width = 2 * scipy.ndimage.distance_transform_edt(solid).max()
     elongation = solid.sum() / width**2
     return float(min(elongation, CORE_STRETCH)) if width * mpp <= CORE_WIDTH_UM and elongation >= 2.5 else 1
 

@@ -1,8 +1,8 @@
 """Finding the shapes that are in a file twice, as after a second import."""
 
 import numpy as np
+import scipy  # It loads each of its packages on first use.
 import shapely
-from scipy.spatial import KDTree
 
 ROUNDING_PX = 1.5
 """How far a vertex may move when a tool rounds it to whole pixels."""
@@ -14,7 +14,7 @@ def find_originals(geometries: np.ndarray) -> np.ndarray:
     originals = np.array([seen.setdefault(key, i) for i, key in enumerate(shapely.to_wkb(geometries))], int)
     distinct = np.array(list(seen.values()), int)
     if len(distinct) > 1:
-        tree = KDTree(shapely.bounds(geometries[distinct]))
+        tree = scipy.spatial.KDTree(shapely.bounds(geometries[distinct]))
         first, second = distinct[tree.query_pairs(ROUNDING_PX, p=np.inf, output_type="ndarray").T]
         same = np.array(
             [_are_alike(geometries[a], geometries[b]) for a, b in zip(first, second, strict=True)], bool

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fewslide.models.encoder_spec import IMAGENET_MEAN, IMAGENET_STD, Colour
 from fewslide.models.weights import PYTORCH_FILE, SAFETENSORS_FILE
 
-Colour = tuple[float, float, float]
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
 TOKEN_AND_MEAN = "token+avg"
 """A `global_pool` that timm lacks: the class token, joined with the mean of the patch tokens."""

@@ -2,8 +2,8 @@
 
 import math
 
+import cv2
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from fewslide.annotations.labels import Labels
@@ -48,7 +48,8 @@ def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
 def confidence_picture(percent: np.ndarray) -> Image.Image:
     """Return the values as an indexed picture: dark blue at 0, yellow at 100, and white for none."""
     palette = np.full((256, 3), 255, np.uint8)
-    palette[:101] = colormaps["plasma"](np.linspace(0, 1, 101), bytes=True)[:, :3]
+    levels = np.linspace(0, 256, 101).clip(max=255).astype(np.uint8)
+    palette[:101] = cv2.applyColorMap(levels[:, None], cv2.COLORMAP_PLASMA)[:, 0, ::-1]
     picture = Image.fromarray(percent)
     picture.putpalette(palette.tobytes())
     return picture

@@ -4,8 +4,8 @@ import threading
 
 import cv2
 import numpy as np
+import scipy  # It loads each of its packages on first use.
 from cachetools import LRUCache, cached
-from scipy import ndimage
 
 from fewslide.slides.glass import GLASS, Balanced, balance
 from fewslide.slides.marks import Marks
@@ -144,10 +144,10 @@ def find_stained(slide: Slide, enabled: bool) -> Area:
 
 def find_sections(tissue: Area) -> np.ndarray:
     """For each pixel of `tissue`, the number of the nearest separate piece: from 1, in reading order."""
-    pieces, count = ndimage.label(tissue.pixels, np.ones((3, 3)))
+    pieces, count = scipy.ndimage.label(tissue.pixels, np.ones((3, 3)))
     if count < 2:
         return np.ones(pieces.shape, np.int32)
-    nearest = ndimage.distance_transform_edt(pieces == 0, return_distances=False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(pieces == 0, return_distances=False, return_indices=True)
     return pieces[tuple(nearest)]
 
 

@@ -82,11 +82,9 @@ class ModelLayer:
     def _loaded(self) -> Predictor:
         if not self._predictor:
             import_pytorch()
-            from fewslide.inference.loading import load_model
             from fewslide.inference.predictor import Predictor
-            from fewslide.models.device import Device
 
-            self._predictor = Predictor(load_model(self._folder), Device.choose(self._device))
+            self._predictor = Predictor.open(self._folder, self._device)
         return self._predictor
 
 

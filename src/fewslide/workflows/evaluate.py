@@ -8,11 +8,9 @@ from fewslide.errors import InputError, listed
 from fewslide.files import OutputFolder
 from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
-from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.loading.checks import checked
 from fewslide.models.bundle import model_folder, model_name
-from fewslide.models.device import Device
 from fewslide.models.provenance import Provenance
 from fewslide.outputs.scores import METRICS, REPORT, Result, score_and_report
 from fewslide.progress import say
@@ -35,7 +33,7 @@ def evaluate(
     """
     source = model_folder(Path(model))
     loaded, cohort = checked(Path(study), to_train=False)
-    predictor = Predictor(load_model(source), Device.choose(device))
+    predictor = Predictor.open(source, device)
     require_same_classes(predictor.config, loaded.settings, "The model", study)
     if not cohort.test:
         way_out = (

@@ -10,10 +10,8 @@ from fewslide.annotations.labels import Labels
 from fewslide.errors import explaining_lack_of_memory
 from fewslide.flags.reasons import Flagger
 from fewslide.inference.domain import Domain
-from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.models.bundle import model_folder, model_name
-from fewslide.models.device import Device
 from fewslide.slides.arrays import array_slide
 from fewslide.tasks.base import Stitcher
 
@@ -21,8 +19,8 @@ from fewslide.tasks.base import Stitcher
 class LoadedModel:
     """A trained model, with its `name`, `task`, `classes` and working `mpp`."""
 
-    def __init__(self, folder: Path, device: Device) -> None:
-        self._predictor, self._domain = Predictor(load_model(folder), device), Domain.of(folder)
+    def __init__(self, folder: Path, device: str) -> None:
+        self._predictor, self._domain = Predictor.open(folder, device), Domain.of(folder)
         self._flagger, config = Flagger.of(folder), self._predictor.config
         self.name, self.task, self.mpp = model_name(folder), config.task, config.mpp
         self.classes = list(config.classes)
@@ -61,4 +59,4 @@ class LoadedModel:
 
 def load(model: str | Path, *, device: str = "auto") -> LoadedModel:
     """Open a model's folder, or the run that holds it, to predict on arrays."""
-    return LoadedModel(model_folder(Path(model)), Device.choose(device))
+    return LoadedModel(model_folder(Path(model)), device)

@@ -19,10 +19,8 @@ from fewslide.errors import InputError
 from fewslide.evidence.coverage import Choice, choose
 from fewslide.evidence.survey import candidate_rows, survey
 from fewslide.files import OutputFolder
-from fewslide.inference.loading import load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.loading.checks import checked
-from fewslide.models.device import Device
 from fewslide.outputs.findings import Findings, publish, reserve
 from fewslide.progress import track
 from fewslide.report.suggest import contact_sheet, reason, suggestion_page
@@ -56,7 +54,7 @@ def suggest(
     loaded, cohort = checked(Path(study), settings, to_train=False)
     predictor = None
     if model:
-        predictor = Predictor(load_model(Path(model)), Device.choose(loaded.settings.device))
+        predictor = Predictor.open(Path(model), loaded.settings.device)
         require_same_classes(predictor.config, loaded.settings, model, study)
     with OutputFolder(Path(out)) as folder:
         reserve(folder, "suggest")

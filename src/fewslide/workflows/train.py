@@ -125,7 +125,8 @@ def _train(
     histories = {model.name: model.history() for model in outcome.trainings}
     unbiased = Predictor((outcome.validated or trained).load(), run.device)
     validation = score_slides(unbiased, run.validation, "Scoring validation slides")
-    predictor, flagger = Predictor(trained.load(), run.device), Flagger.of(trained.stage.folder)
+    predictor = Predictor.open(trained.stage.folder, run.device.name)  # As `predict` will, cache included.
+    flagger = Flagger.of(trained.stage.folder)
     return score_and_report(folder, predictor, flagger, cohort, validation, facts, histories)
 
 

@@ -116,11 +116,9 @@ class ModelSource:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        from fewslide.inference.loading import load_model
         from fewslide.inference.predictor import Predictor
-        from fewslide.models.device import Device
 
-        return Predictor(load_model(self._folder), Device.choose(self._device))
+        return Predictor.open(self._folder, self._device)
 
     def key(self, row: Row) -> Any:
         return self._name
