@@ -1,6 +1,5 @@
 """The command line: arguments, progress and messages. PyTorch is loaded only once a command runs."""
 
-import gc
 import sys
 from typing import Annotated
 
@@ -36,7 +35,4 @@ def _root(
 def main() -> None:
     # Output that goes to a file on Windows is in a code page, which may lack µ, ² or a name's letters.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app(prog_name="fewslide")
-    finally:
-        gc.freeze()  # Or Python would search all its modules' objects for cycles as it exits.
+    app(prog_name="fewslide")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _REMEMBERED_PLACES = 200
 _REST_SECONDS = 0.7
 """The survey of the cohort waits this long after a mark or a move."""
-_SECONDS_BETWEEN_REPAINTS = 0.6
+_SECONDS_BETWEEN_REPAINTS = 1.2
 """While a view is encoded. Each repaint takes time from the encoder."""
 
 

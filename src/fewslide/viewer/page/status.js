@@ -35,7 +35,7 @@ export async function poll() {
   await ask().catch((error) => warn("server", error.message));
   isAsking = false;
   const isBusy = Object.values(state.status.layers).some((layer) => layer.busy);
-  timer = setTimeout(poll, isDue ? 0 : document.hidden ? 5000 : isBusy ? 80 : 800);
+  timer = setTimeout(poll, isDue ? 0 : document.hidden ? 5000 : isBusy ? 160 : 800);
 }
 
 /** The first question starts the server's slow work, so it waits for the first picture. */
