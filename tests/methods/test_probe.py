@@ -54,7 +54,10 @@ def test_self_training_mends_a_border_that_two_labels_set_askew():
     assert accuracy(taught, pool, classes) > accuracy(alone, pool, classes) + 0.03
 
 
-def test_a_window_of_the_pool_is_encoded_once_and_gets_the_probabilities_of_any_image(tumour_study, tmp_path):
+def test_a_window_of_the_pool_is_encoded_once_and_gets_the_probabilities_of_any_image(
+    tumour_study, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FEWSLIDE_FP32", "1")  # bf16 rounds more coarsely than the comparison below.
     study = load_study(tumour_study, TINY | {"mpp": 4.0})
     run = start_run(study, Cohort.read(study), Stages(tmp_path))
     features, (pool, _) = Frozen(PatchFeatures, run.frozen_encoder, "cpu"), ProbeTeacher.choose_pool(run)
