@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -162,3 +163,25 @@ def test_yolo_keeps_its_own_default_method(kidney_study):
     assert load_study(kidney_study, yolo).settings.method == "pseudo-label"
     with pytest.raises(fewslide.InputError, match="auto needs the light detector"):
         load_study(kidney_study, yolo | {"method": "auto"})
+
+
+@pytest.mark.parametrize(
+    ("leads", "is_preferred"),
+    [
+        ([0.4, 0.0], False),
+        ([0.1, 0.1], True),
+        ([0.1], True),
+        ([0.4, 0, 0], False),
+        ([0.1, 0, 0.2, 0.1, 0], True),
+    ],
+)
+def test_one_odd_validation_case_does_not_overturn_the_favourite(leads, is_preferred):
+    cases = {str(index): lead for index, lead in enumerate(leads)}
+
+    class Gate(validation_gate.ValidationGate):
+        _tiles = Mock(locations=[Mock(**{"sample.row.case": case}) for case in cases])
+
+        def score(self, teacher, restyled=True, without=None):
+            return (teacher == "rival") * np.mean([lead for case, lead in cases.items() if case != without])
+
+    assert Gate(None, {}).prefers("rival", "favourite") == is_preferred

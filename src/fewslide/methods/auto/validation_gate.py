@@ -25,6 +25,8 @@ OTHER_SITES = 2
 WINDOWS_OF_SITE = 6
 MARGIN = 0.05
 """The lead that a rival needs. Two validation cases can rank models wrongly by 0.03."""
+FEW_CASES = 4
+"""With this many validation cases or fewer, a single one can decide the score."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,17 @@ class ValidationGate:
     run: Run
     pool: Pool
 
-    def score(self, teacher: Teacher, restyled: bool = True) -> float | None:
-        """Return the mean of the scores in the cases' own colours and in others', or None without labels."""
+    def score(self, teacher: Teacher, restyled: bool = True, without: str | None = None) -> float | None:
+        """Return the mean of the scores in the cases' own colours and in others', or None without labels.
+
+        `without` is a case to leave out.
+        """
         run = self.run
 
         def compute(folder: Path) -> None:
-            scored = partial(
-                score_tiles, teacher.load(), self._tiles, run.device, run.plan.training.batch or 1
-            )
+            cases = np.array([location.sample.row.case != without for location in self._tiles.locations])
+            tiles = self._tiles.subset(np.flatnonzero(cases))
+            scored = partial(score_tiles, teacher.load(), tiles, run.device, run.plan.training.batch or 1)
             own = scored()
             if own is not None and restyled and self._recolourings:
                 own = (own + fmean(scored(recolour) or 0 for recolour in self._recolourings)) / 2
@@ -47,13 +52,21 @@ class ValidationGate:
 
         pool = [[row.slide.key, row.site, row.case, places] for row, places in self.pool.items()]
         inputs = {"model": teacher.key, "validation": [sample.key for sample in run.validation]}
-        stage = run.stages.run("check", inputs | {"looks": restyled and digest(pool)}, compute, version=2)
+        options = {"looks": restyled and digest(pool), "without": without}
+        stage = run.stages.run("check", inputs | options, compute, version=2)
         return read_json(stage.folder / "score.json")
 
     def prefers(self, rival: Teacher, favourite: Teacher, restyled: bool = True) -> bool:
-        """Return whether the rival beats the favourite by more than MARGIN."""
-        first, second = self.score(rival, restyled), self.score(favourite, restyled)
-        return first is not None and second is not None and first > second + MARGIN
+        """Return whether the rival leads by more than MARGIN, and not through one case alone."""
+
+        def leads(without: str | None) -> bool:
+            first, second = (self.score(own, restyled, without) for own in (rival, favourite))
+            return first is not None and second is not None and first > second + MARGIN
+
+        if not leads(None):
+            return False
+        cases = sorted({location.sample.row.case for location in self._tiles.locations})
+        return not 1 < len(cases) <= FEW_CASES or all(map(leads, cases))
 
     @cached_property
     def _tiles(self) -> TileSet:
