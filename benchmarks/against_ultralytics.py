@@ -16,7 +16,7 @@ from fewslide.files import write_json
 from fewslide.loading.study import load_study
 from fewslide.models.bundle import CONFIG, WEIGHTS, ModelConfig
 from fewslide.models.colours import class_colours
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 
 PEERS = Path(__file__).parent / "peers"
 WINDOW, OVERLAP, CONFIDENCE = 1024, 64, 0.25

@@ -17,7 +17,7 @@ from fewslide.files import write_csv
 from fewslide.loading.study import load_study
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import class_colours
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.slides.slide import Slide
 from fewslide.synthetic.canvas import write_pyramid
 

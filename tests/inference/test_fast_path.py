@@ -14,7 +14,7 @@ from fewslide.inference import compiled
 from fewslide.inference.loading import blank_model, load_model
 from fewslide.inference.predictor import Predictor
 from fewslide.models.device import Device
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 from fewslide.slides.tissue import find_tissue

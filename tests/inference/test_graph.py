@@ -20,7 +20,7 @@ from fewslide.inference.predictor import Predictor
 from fewslide.models import device
 from fewslide.models.bundle import WEIGHTS
 from fewslide.models.device import Device
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.slides.tissue import find_tissue
 
 FP32 = Device("cpu", False, 2)

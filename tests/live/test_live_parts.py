@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from hypothesis import given
@@ -11,7 +12,7 @@ from fewslide.live.background import Background, Priority
 from fewslide.live.cache import SUFFIX, DiskCache
 from fewslide.live.tiles import TileGrid
 from fewslide.models.device import Device
-from fewslide.slides.grid import Window, even_edges, even_tiles
+from fewslide.slides.grid import Window, even_edges
 
 
 def test_the_least_recently_used_array_goes_first_even_after_a_restart(tmp_path):
@@ -36,7 +37,9 @@ def test_a_cut_file_counts_as_missing(tmp_path):
 @given(st.builds(Window, *[st.integers(-300, 1200)] * 2, *[st.integers(1, 900)] * 2))
 def test_a_part_of_a_grid_has_the_tiles_that_overlap_it(window):
     part = TileGrid(None, 2.0, even_edges(1000, 224), even_edges(700, 224)).part(window.level0(2))
-    expected = [tile for tile in even_tiles((1000, 700), 224) if all(tile.intersection(window)[2:])]
+    xs, ys = (list(pairwise(even_edges(extent, 224).tolist())) for extent in (1000, 700))
+    tiles = [Window(left, top, right - left, bottom - top) for top, bottom in ys for left, right in xs]
+    expected = [tile for tile in tiles if all(tile.intersection(window)[2:])]
     assert [tile.window for tile in part.tiles()] == expected
     assert part.boxes.tolist() == [list(tile.level0(2)) for tile in expected]
 

@@ -20,7 +20,7 @@ from fewslide.methods.auto.experts import RidgeExperts, solve
 from fewslide.methods.auto.pool import choose_pool
 from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.models.bundle import OpinionSpec
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.features import PatchFeatures
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stages

@@ -15,7 +15,8 @@ from timm.layers import SwiGLUPacked
 
 from fewslide import InputError
 from fewslide.inference.loading import blank_model, load_model
-from fewslide.models.encoders import Encoder, EncoderSpec, build_encoder
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import Encoder, build_encoder
 from fewslide.models.features import Embedder, Frozen, PatchFeatures
 from fewslide.models.named_encoders import ENCODERS
 

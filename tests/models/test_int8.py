@@ -13,7 +13,7 @@ from torch.nn import functional
 from fewslide.inference.loading import blank_model
 from fewslide.models import int8
 from fewslide.models.bundle import OpinionSpec
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.features import PatchFeatures
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.detection.voting_detector import VotingDetector

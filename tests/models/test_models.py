@@ -6,7 +6,7 @@ from helpers import config
 
 from fewslide import InputError
 from fewslide.inference.loading import blank_model, load_model
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 
 KINDS = [
     ("segment", "light", "test_resnet"),

@@ -14,7 +14,7 @@ from fewslide.evidence.saliency import grad_cam
 from fewslide.inference.loading import blank_model
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.tasks.segmentation.networks import Segmenter
 
 CPU = Device("cpu", False)

@@ -14,7 +14,7 @@ from fewslide import InputError
 from fewslide.cli import app
 from fewslide.inference.loading import blank_model, load_model
 from fewslide.models.bundle import OpinionSpec
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.slides.grid import Window
 from fewslide.slides.slide import Slide
 

@@ -24,7 +24,7 @@ class SlideTile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TileGrid:
-    """The `even_tiles` of a slide at the working resolution, made only as they are asked for."""
+    """Tiles of even size that cover a slide at the working resolution, made only as they are asked for."""
 
     row: Row
     scale: float

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from fewslide.errors import InputError, did_you_mean
 from fewslide.files import file_digest
 from fewslide.models.encoder_folders import CONFIG, candidate_specs
-from fewslide.models.encoder_spec import EncoderSpec as EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.named_encoders import ENCODERS, TOKEN_AND_MEAN, named_encoder
 from fewslide.models.transformers_format import is_transformers_state, timm_state
 from fewslide.models.weights import WEIGHT_FILES, hub_weights, read_weights

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewslide.models.device import Device
-from fewslide.models.encoders import Encoder, EncoderSpec, build_encoder
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import Encoder, build_encoder
 from fewslide.models.int8 import ARCHITECTURES, forget_int8_copy, int8_available, int8_copy
 from fewslide.models.named_encoders import TOKEN_AND_MEAN
 from fewslide.models.networks import Normalise, resized

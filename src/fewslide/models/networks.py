@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewslide.models.bundle import SIDE_MULTIPLE as SIDE_MULTIPLE
-from fewslide.models.encoders import EncoderSpec, build_encoder
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import build_encoder
 
 
 class Normalise(nn.Module):

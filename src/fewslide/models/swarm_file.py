@@ -14,7 +14,8 @@ from fewslide.errors import InputError, located
 from fewslide.files import file_digest
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.device import on_cpu
-from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import Encoder
 from fewslide.study.classes import class_index, require_same_classes
 from fewslide.study.settings import Settings
 

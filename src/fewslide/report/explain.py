@@ -11,9 +11,8 @@ import numpy as np
 
 from fewslide.annotations.labels import Labels
 from fewslide.evidence.saliency import grad_cam
-from fewslide.models.bundle import Model, ModelConfig
+from fewslide.models.bundle import SIDE_MULTIPLE, Model, ModelConfig
 from fewslide.models.device import Device
-from fewslide.models.networks import SIDE_MULTIPLE
 from fewslide.report.html import Page
 from fewslide.report.pictures import confident, painted
 from fewslide.slides.grid import Window

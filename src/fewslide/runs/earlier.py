@@ -14,7 +14,8 @@ from fewslide.cohort.leaks import Record
 from fewslide.errors import InputError
 from fewslide.inference.loading import load_model
 from fewslide.models.bundle import WEIGHTS, ModelConfig, model_folder, model_name
-from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import Encoder
 from fewslide.study.config import flattened
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import ContinuingPart

@@ -17,7 +17,8 @@ from fewslide.inference.predictor import Predictor
 from fewslide.inference.scoring import score_slides
 from fewslide.models.bundle import CONFIG, WEIGHTS, Model, ModelConfig
 from fewslide.models.device import Device
-from fewslide.models.encoders import Encoder, EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.encoders import Encoder
 from fewslide.models.provenance import Provenance
 from fewslide.models.swarm_file import SwarmFile
 from fewslide.planning.plan import Plan, make_plan

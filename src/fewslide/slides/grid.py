@@ -1,7 +1,6 @@
 """Rectangles of pixels, and grids of them."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -94,9 +93,3 @@ def whole_tiles(size: tuple[int, int], side: int, overlap: int = 0) -> list[Wind
 def even_edges(extent: int, side: int) -> np.ndarray:
     """Return the edges that cut an extent into equal parts of about `side` pixels."""
     return np.linspace(0, extent, max(round(extent / side), 1) + 1).round().astype(int)
-
-
-def even_tiles(size: tuple[int, int], side: int) -> list[Window]:
-    """Windows of about `side` pixels, in reading order, that cover an image with no overlap and no sliver."""
-    xs, ys = (list(pairwise(even_edges(extent, side).tolist())) for extent in size)
-    return [Window(left, top, right - left, bottom - top) for top, bottom in ys for left, right in xs]

@@ -6,8 +6,7 @@ from fewslide.errors import InputError
 from fewslide.files import OutputFolder
 from fewslide.inference.loading import load_model
 from fewslide.inference.onnx import write_onnx
-from fewslide.models.bundle import WEIGHTS, model_folder
-from fewslide.models.networks import SIDE_MULTIPLE
+from fewslide.models.bundle import SIDE_MULTIPLE, WEIGHTS, model_folder
 from fewslide.progress import say
 
 GRAPH = "model.onnx"

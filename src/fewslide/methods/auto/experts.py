@@ -16,7 +16,7 @@ from fewslide.cohort.cohort import by_case
 from fewslide.files import read_json, write_json
 from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.models.device import on_cpu
-from fewslide.models.encoders import EncoderSpec
+from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stage, each

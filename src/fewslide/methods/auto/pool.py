@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.methods.auto.settings import AutoSettings
 from fewslide.models.features import TILE
 from fewslide.progress import track
 from fewslide.runs.run import Run
@@ -41,7 +41,7 @@ def choose_pool(run: Run, grid: tuple[int, int], by_area: bool = False) -> Pool:
     With `by_area`, images that are smaller than a window count by their area, so more of them are taken.
     """
     settings, rows = run.settings, run.unannotated
-    pixels = AutoSettings.of(settings).windows * run.plan.speed * AUTO_WINDOW**2
+    pixels = AutoSettings.of(settings).pool_pixels(run.plan.speed)
     sizes = [np.multiply(row.slide.size, row.slide.mpp / settings.mpp) for row in rows if by_area]
     window = np.mean([size.clip(TILE, grid[0]).prod() for size in sizes]) if sizes else grid[0] ** 2
     each = MIN_WINDOWS * window / grid[0] ** 2

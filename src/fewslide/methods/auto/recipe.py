@@ -10,7 +10,7 @@ from fewslide.methods.auto.detection import DetectionTeacher
 from fewslide.methods.auto.imported import ImportedExperts, load_imported
 from fewslide.methods.auto.pool import Pool
 from fewslide.methods.auto.segmentation import ProbeTeacher
-from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.methods.auto.settings import AutoSettings
 from fewslide.methods.auto.shared_experts import SwarmTeacher
 from fewslide.methods.auto.teacher import EnsembleTeacher
 from fewslide.methods.auto.validation_gate import ValidationGate
@@ -142,7 +142,7 @@ def _fit_student(
 
 
 def _work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
-    encoded = AutoSettings.of(settings).windows * plan.speed * AUTO_WINDOW**2
+    encoded = AutoSettings.of(settings).pool_pixels(plan.speed)
     return Work(
         trainings=1 + 2 * plan.capped(AutoSettings.of(settings).step_share), models=3, encoded_pixels=encoded
     )

@@ -18,3 +18,7 @@ class AutoSettings(NamedSection):
     expert_share: Share = 0.7
     step_share: Positive = 2.5
     pseudo_share: Annotated[float, Field(gt=0, lt=1)] = 0.6
+
+    def pool_pixels(self, speed: int) -> int:
+        """Return the area of the unannotated slides that gets pseudo-labels, at the plan's `speed`."""
+        return self.windows * speed * AUTO_WINDOW**2

@@ -18,7 +18,7 @@ from fewslide.methods.auto.experts import class_shares, cropped_to_slide
 from fewslide.methods.auto.pool import Pool
 from fewslide.methods.auto.probe import ridge
 from fewslide.methods.auto.probe.borders import with_fine_borders
-from fewslide.methods.auto.settings import AUTO_WINDOW, AutoSettings
+from fewslide.methods.auto.settings import AutoSettings
 from fewslide.models.device import on_cpu
 from fewslide.models.features import TILE, Frozen, PatchFeatures
 from fewslide.models.principal_axes import principal_axes
@@ -92,7 +92,7 @@ def fit_probes(run: Run, features: Frozen[PatchFeatures], pool: Pool) -> tuple[P
 
 def _most_tiles(run: Run) -> int:
     """Return how many annotated tiles are encoded: a quarter of the pool's area."""
-    return max(AutoSettings.of(run.settings).windows * run.plan.speed * AUTO_WINDOW**2 // TILE**2 // 4, 16)
+    return max(AutoSettings.of(run.settings).pool_pixels(run.plan.speed) // TILE**2 // 4, 16)
 
 
 @dataclass(frozen=True, eq=False)
