@@ -23,6 +23,7 @@ from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.samples import Tile
 
+DETECTION_DEFAULTS = {"auto": {"windows": 240, "expert_share": 0.6, "step_share": 1.0, "pseudo_share": 0.5}}
 LOGIT_SCALE = 5.0
 """Turns a ridge's probabilities into logits that are about as confident as a detector's."""
 
