@@ -77,11 +77,14 @@ def test_ap_equals_pycocotools(seed):
     np.testing.assert_allclose(ours, reference.eval["precision"][0, :, :, 0, 0].mean(axis=0), atol=1e-6)
 
 
-def test_suppression_equals_torchvisions():
-    boxes = random_image(np.random.default_rng(0), 300)[1]
-    boxes = Boxes(boxes.xyxy, boxes.classes, np.random.default_rng(1).random(len(boxes)))
-    kept = nms(torch.tensor(boxes.xyxy), torch.tensor(boxes.scores), 0.5).numpy()
-    assert np.array_equal(suppress(boxes, 0.5).xyxy, boxes.xyxy[kept])
+@pytest.mark.parametrize(("field", "iou"), [(2000, 0.5), (300, 0.5), (300, 0.1), (300, 0.8), (5, 0.5)])
+def test_suppression_equals_torchvisions(field, iou):
+    rng = np.random.default_rng(0)
+    centres, halves = rng.uniform(-field, field, (2000, 2)), rng.lognormal(3, 0.5, (2000, 2))
+    halves[:3] = 0
+    boxes = Boxes(np.hstack([centres - halves, centres + halves]), np.zeros(2000, int), rng.random(2000))
+    kept = nms(torch.tensor(boxes.xyxy), torch.tensor(boxes.scores), iou).numpy()
+    assert np.array_equal(suppress(boxes, iou).xyxy, boxes.xyxy[kept])
 
 
 def test_confusion_and_threshold_on_known_boxes():

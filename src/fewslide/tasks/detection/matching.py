@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 
 from fewslide.annotations.labels import Boxes
+from fewslide.tasks.detection.suppression import paired_iou, survivors
 
 MATCH_IOU = 0.5
 RECALLS = np.linspace(0, 1, 101)
@@ -15,13 +16,7 @@ RECALLS = np.linspace(0, 1, 101)
 def overlapping(first: Boxes, second: Boxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the indices and IoU of every pair of boxes that meets, found with a spatial index."""
     i, j = shapely.STRtree(shapely.box(*second.xyxy.T)).query(shapely.box(*first.xyxy.T))
-    a, b = first.xyxy[i], second.xyxy[j]
-    shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).prod(axis=1)
-    return (
-        i,
-        j,
-        shared / np.maximum(first.sizes[i].prod(axis=1) + second.sizes[j].prod(axis=1) - shared, 1e-9),
-    )
+    return i, j, paired_iou(first.xyxy[i], second.xyxy[j])
 
 
 def most_confident_first(boxes: Boxes) -> Boxes:
@@ -34,6 +29,10 @@ def objects_of(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
     Rows with identical boxes are one object, with its runner-up classes.
     """
     order = np.argsort(-boxes.scores, kind="stable")
+    if np.diff(
+        np.sort(boxes.xyxy[:, 0] + np.pi * boxes.xyxy[:, 1].astype(float))
+    ).all():  # No two boxes are alike, which is much quicker to see.
+        return order, np.argsort(order)
     corners = np.ascontiguousarray(boxes.xyxy[order], float).view("V32").ravel()
     _, first, inverse = np.unique(corners, return_index=True, return_inverse=True)
     by_score = np.argsort(first)
@@ -51,12 +50,7 @@ def suppress(boxes: Boxes, iou: float) -> Boxes:
     """Apply non-maximum suppression across classes, so that each object is left with one box."""
     boxes = most_confident_first(boxes)
     first, owners = objects_of(boxes)
-    i, j, shared = overlapping(boxes[first], boxes[first])
-    rivals = (i < j) & (shared > iou)
-    kept = np.ones(len(first), bool)
-    for stronger, weaker in sorted(zip(i[rivals].tolist(), j[rivals].tolist(), strict=True)):
-        if kept[stronger]:
-            kept[weaker] = False
+    kept = survivors(boxes.xyxy[first], iou)
     # Two windows may give one object the very same box and class.
     _, once = np.unique(owners * 256 + boxes.classes, return_index=True)
     return boxes[np.sort(once[kept[owners[once]]])]

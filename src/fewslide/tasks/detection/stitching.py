@@ -1,9 +1,8 @@
 """Boxes of overlapping windows, joined so that each object is found once."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import torch
-from torch import Tensor
-from torchvision.ops import nms
 
 from fewslide.annotations.labels import Boxes, Labels
 from fewslide.models.bundle import ModelConfig
@@ -12,16 +11,21 @@ from fewslide.slides.rasters import UNLABELLED, Area, Mosaic, Raster
 from fewslide.slides.slide import Slide, View
 from fewslide.slides.tissue import find_tissue
 from fewslide.tasks.detection.matching import objects_of, suppress
+from fewslide.tasks.detection.suppression import survivors
 from fewslide.tasks.windows import pixel_at_centres
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def boxes_from(output: Tensor, iou: float) -> Boxes:
-    rows = output.float().cpu()
-    table = rows.double().numpy()
-    radii = rows[:, 6:].numpy() if rows.shape[1] > 6 else None
+
+def boxes_from(output: np.ndarray | Tensor, iou: float) -> Boxes:
+    """Return the rows that `Network.infer` gave for one image, after non-maximum suppression."""
+    rows = output if isinstance(output, np.ndarray) else output.float().numpy(force=True)
+    table = rows[:, :6].astype(float)
+    radii = rows[:, 6:] if rows.shape[1] > 6 else None
     boxes = Boxes(table[:, :4], table[:, 5].astype(np.int64), table[:, 4], radii)
     first, owners = objects_of(boxes)
-    return boxes[np.isin(owners, nms(rows[first, :4], rows[first, 4], iou).numpy())]
+    return boxes[survivors(boxes.xyxy[first], iou)[owners]]
 
 
 class BoxStitcher:
@@ -38,7 +42,7 @@ class BoxStitcher:
         self._searched = Mosaic(self._first.size, self._first.scale)
 
     def add(self, view: View, window: Window, output: np.ndarray) -> None:
-        boxes = boxes_from(torch.from_numpy(output), self._config.nms_iou)
+        boxes = boxes_from(output, self._config.nms_iou)
         wanted = self._wanted.read(view.scale, window)
         margin = round(0.4 * self._config.overlap)
         more_right, more_below = window.right < view.size[0], window.bottom < view.size[1]
