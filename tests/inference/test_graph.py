@@ -13,11 +13,11 @@ from helpers import config, noise, pyramid
 from torch.optim.swa_utils import update_bn
 
 from fewslide import InputError
-from fewslide.inference import compiled, graph, graph_cache, loading
+from fewslide.inference import compiled, graph, loading
 from fewslide.inference.graph import GraphModel, GraphRunner
 from fewslide.inference.loading import blank_model
 from fewslide.inference.predictor import Predictor
-from fewslide.models import device
+from fewslide.models import device, graph_cache
 from fewslide.models.bundle import WEIGHTS
 from fewslide.models.device import Device
 from fewslide.models.encoder_spec import EncoderSpec

@@ -4,17 +4,21 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from helpers import config
-from torch import nn
 from torch.nn import functional
 
 from fewslide.inference.loading import blank_model
 from fewslide.models import int8
 from fewslide.models.bundle import OpinionSpec
+from fewslide.models.device import Device
+from fewslide.models.encoder_graph import encoder_graph
 from fewslide.models.encoder_spec import EncoderSpec
-from fewslide.models.features import PatchFeatures
+from fewslide.models.features import PatchFeatures, _int8_graphs
+from fewslide.models.openvino import Graph, import_openvino, operators
+from fewslide.models.tile_encoder import encode_tiles
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.detection.voting_detector import VotingDetector
 
@@ -36,22 +40,41 @@ def image(monkeypatch):
         yield torch.rand(3, 84, 448, generator=torch.Generator().manual_seed(0))
 
 
+def applied(linear, tokens, weight, bias):
+    """What a layer of `int8` makes of (N, in) tokens."""
+    given = operators.parameter([1, tokens.shape[1], -1, 1], np.float32)
+    graph = Graph(import_openvino().Model([linear(given, weight, bias)], [given]))
+    return graph.compiled(Device("cpu", False), 1)(tokens.T.copy()[None, :, :, None])[0][0, :, :, 0].T
+
+
+@pytest.mark.parametrize("linear", [int8.linear, int8.linear_after_gelu])
 @pytest.mark.parametrize("width", [63, 64])
-def test_a_layer_does_not_saturate_on_large_weights_of_one_sign_nor_fail_on_a_flat_token(width):
-    torch.manual_seed(0)
-    layer, tokens = nn.Linear(width, 32).requires_grad_(False), torch.ones(1, 3, width)
-    layer.weight.uniform_(0.9, 1)[0] = 0
-    tokens[0, 0, 0], tokens[0, 1] = -1, 0
-    torch.testing.assert_close(int8.Int8Linear(layer)(tokens), layer(tokens), rtol=0.01, atol=1e-6)
+def test_a_layer_does_not_saturate_on_large_weights_of_one_sign_nor_fail_on_a_flat_token(linear, width):
+    weight, bias = np.random.default_rng(0).uniform(0.9, 1, (32, width)).astype("f"), np.ones(32, "f")
+    tokens = np.ones((4, width), "f")
+    weight[0], tokens[0, 0], tokens[1], tokens[2] = 0, -0.1, 0, int8.GELU_FLOOR
+    found = applied(linear, tokens, weight, bias)
+    np.testing.assert_allclose(found, tokens @ weight.T + bias, rtol=0.02, atol=1e-5)
 
 
 def test_a_channel_that_the_norm_enlarges_costs_the_others_less_precision():
-    torch.manual_seed(0)
-    norm, layer = nn.LayerNorm(64).requires_grad_(False), nn.Linear(64, 64).requires_grad_(False)
-    norm.weight[0], layer.weight[:, 0] = 50, layer.weight[:, 0] / 50
-    tokens = norm(torch.randn(100, 64))
-    smoothed, plain = ((int8.Int8Linear(layer, own)(tokens) - layer(tokens)).std() for own in (norm, None))
+    rng, gain, zeros = np.random.default_rng(0), np.float32([50] + [1] * 63), np.zeros(64, "f")
+    tokens, weight = rng.standard_normal((100, 64), "f") * gain, rng.standard_normal((64, 64), "f") / gain
+    smoothed, plain = (
+        (applied(int8.linear, tokens * factors, weight / factors, zeros) - tokens @ weight.T).std()
+        for factors in (int8.smoothing(gain, zeros, weight), 1)
+    )
     assert smoothed < plain / 3
+
+
+def test_the_graph_in_fp32_is_the_encoder_at_any_size(image):
+    features = network()
+    for parameter in features.parameters():  # Or biases, gains and positions would hardly count.
+        parameter += 0.1 * torch.randn_like(parameter)
+    graph = Graph(encoder_graph(features, in_int8=False))
+    for tile in image[:, :28, :42], image[:, :, :154]:
+        found = encode_tiles(graph, [tile.permute(1, 2, 0).numpy()])[0]
+        np.testing.assert_allclose(found, features(tile, exact=True).permute(1, 2, 0), atol=2e-3)
 
 
 def test_int8_is_close_to_fp32_and_a_tile_is_the_same_in_any_batch_or_thread(image):
@@ -63,11 +86,9 @@ def test_int8_is_close_to_fp32_and_a_tile_is_the_same_in_any_batch_or_thread(ima
     assert functional.cosine_similarity(whole, exact, dim=0).min() > 0.9999
 
 
-def test_the_environment_bf16_gradients_and_other_encoders_do_without_int8(image, monkeypatch):
+def test_the_environment_gradients_and_other_encoders_do_without_int8(image, monkeypatch):
     features, other = network(), network(architecture="vit_small_patch16_224")
     assert torch.equal(other(image), other(image, exact=True))
-    with torch.autocast("cpu", torch.bfloat16):
-        assert not features.uses_int8("cpu")
     assert features.uses_int8("cpu") and not features.uses_int8("cuda")
     with torch.enable_grad():
         assert torch.autograd.grad(features(image.requires_grad_()).sum(), image)[0].any()
@@ -93,4 +114,4 @@ def test_the_outputs_for_export_are_in_fp32(image):
         found = detector.eval().dense(images)
         with torch.enable_grad():
             torch.testing.assert_close(found, detector.dense(images), rtol=1e-5, atol=1e-5)
-        assert features.encoder not in int8._copies
+        assert features.encoder not in _int8_graphs

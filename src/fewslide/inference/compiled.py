@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from fewslide.inference.openvino import compile_graph, import_openvino
 from fewslide.models.bundle import SIDE_MULTIPLE
 from fewslide.models.device import Device, release_freed_memory
 from fewslide.models.networks import CompilableNetwork, CompiledForward, Network
+from fewslide.models.openvino import Graph, import_openvino
 from fewslide.progress import say
 
 WORTHWHILE_PIXELS = 32_000_000
@@ -88,10 +88,10 @@ def _compiled(network: CompilableNetwork, side: int, device: Device) -> Compiled
     graph = _converted(export, shape, np.float32)
     if graph is None:
         return None
-    compiled = compile_graph(graph, device, device.streams)
+    compiled = Graph(graph).compiled(device, device.streams)
 
     def run(images: Tensor) -> Tensor:
-        return torch.from_numpy(compiled(images.permute(0, 2, 3, 1).contiguous().numpy()))
+        return torch.from_numpy(compiled(images.permute(0, 2, 3, 1).contiguous().numpy())[0])
 
     return CompiledForward((1, 3, side, side), run)
 

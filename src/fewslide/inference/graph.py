@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fewslide.files import digest, file_digest
-from fewslide.inference.graph_cache import cache_graph, cached_graph
-from fewslide.inference.openvino import compile_graph, import_openvino
 from fewslide.models.bundle import WEIGHTS, ModelConfig, read_config
 from fewslide.models.device import Device, release_freed_memory
+from fewslide.models.graph_cache import cache_graph, cached_graph
+from fewslide.models.openvino import Graph, import_openvino
 from fewslide.slides.grid import Window
 from fewslide.tasks import TASKS
 from fewslide.version import VERSION
@@ -57,16 +57,14 @@ def runs_as_graph(config: ModelConfig) -> bool:
 
 class GraphRunner:
     def __init__(self, graph: Any, device: Device) -> None:
-        self._graph, self._device = graph, device
-        self._compiled: dict[int, Infer] = {}
+        self._graph, self._device = Graph(graph), device
 
     @contextmanager
     def running(self, batches: Sequence[Sequence[Window]], confidence: float) -> Iterator[tuple[Infer, int]]:
         threads = self._device.streams_for(len(batches))
-        if threads not in self._compiled:
-            self._compiled[threads] = compile_graph(self._graph, self._device, max(threads, 1))
+        program = self._graph.compiled(self._device, max(threads, 1))
         try:
-            yield self._compiled[threads], threads
+            yield lambda pixels: program(pixels)[0], threads
         finally:
             if threads:
                 release_freed_memory()

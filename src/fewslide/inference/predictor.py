@@ -10,9 +10,9 @@ import numpy as np
 
 from fewslide.annotations.labels import Labels
 from fewslide.inference.graph import GraphModel, GraphRunner, Infer, runs_as_graph
-from fewslide.inference.openvino import has_bf16
 from fewslide.models.bundle import SIDE_MULTIPLE, Model, model_folder, read_config
 from fewslide.models.device import Device, is_cpu
+from fewslide.models.openvino import has_bf16
 from fewslide.progress import track
 from fewslide.slides.grid import Window, cover
 from fewslide.slides.rasters import Raster

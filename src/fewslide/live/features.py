@@ -27,8 +27,7 @@ class TileFeatures:
         encoder = Encoder.find(settings.encoder, settings.pretrained, settings.folder)
         self.device, self.disk = Device.choose(settings.device), DiskCache(cache_folder)
         self._network = Frozen(PatchFeatures, encoder, settings.device)()
-        with self.device.autocast():
-            precision = {"bf16": self.device.bf16, "int8": self._network.uses_int8(self.device.name)}
+        precision = {"bf16": self.device.bf16, "int8": self._network.uses_int8(self.device.name)}
         self._mpp, self._identity = settings.mpp, digest(encoder.identity | precision)
         self._memory = LRUCache[SlideTile, Tensor](MEMORY_BYTES, getsizeof=lambda grid: grid.nbytes)
         self._lock = threading.Lock()

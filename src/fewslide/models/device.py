@@ -46,13 +46,13 @@ class Device:
             abilities = torch.cpu.get_capabilities()
             return cls.cpu(bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16")))
         has_bf16 = name == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return cls(name, has_bf16 and _allows_bf16(), cpu_threads())
+        return cls(name, has_bf16 and allows_low_precision(), cpu_threads())
 
     @classmethod
     def cpu(cls, has_bf16: bool) -> Device:
         """Return the CPU, without importing PyTorch."""
         _keep_freed_memory()
-        return cls("cpu", has_bf16 and _allows_bf16(), cpu_threads())
+        return cls("cpu", has_bf16 and allows_low_precision(), cpu_threads())
 
     @property
     def readers(self) -> int:
@@ -110,14 +110,18 @@ class Device:
         return torch.autocast(self.name if self.bf16 else "cpu", torch.bfloat16, enabled=self.bf16)
 
 
-def _allows_bf16() -> bool:
+def allows_low_precision() -> bool:
+    """Return whether bf16 and int8 may be used."""
     return os.environ.get("FEWSLIDE_FP32") != "1"
 
 
 def cpu_threads() -> int:
     """Return how many threads may compute. PyTorch decides, if it is loaded."""
-    if "torch" in sys.modules:
-        return torch.get_num_threads()
+    return torch.get_num_threads() if "torch" in sys.modules else allowed_cores()
+
+
+def allowed_cores() -> int:
+    """Return how many cores this process may use, by its affinity and OMP_NUM_THREADS."""
     cores, limit = os.process_cpu_count() or 1, os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     return min(int(limit), cores) or cores if limit.strip().isdecimal() else cores
 

@@ -1,24 +1,32 @@
 """A frozen encoder as a map from an image to a vector, or to a grid of them."""
 
 import math
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fewslide.models.device import Device
+from fewslide.models.encoder_graph import encoder_graph, has_graph
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.encoders import Encoder, build_encoder
-from fewslide.models.int8 import ARCHITECTURES, forget_int8_copy, int8_available, int8_copy
+from fewslide.models.int8 import int8_available
 from fewslide.models.named_encoders import TOKEN_AND_MEAN
 from fewslide.models.networks import Normalise, resized
+from fewslide.models.openvino import Graph
+from fewslide.models.tile_encoder import TILE as TILE
+from fewslide.models.tile_encoder import encode_tiles, tiling
 
-TILE = 224
-"""Images are encoded in tiles of about this side, since attention costs the square of the area."""
 DEPTHS = 3
+
+_int8_graphs = WeakKeyDictionary[nn.Module, Graph]()
+"""They are held apart from the encoders, whose states, pickles and exports so stay in fp32."""
+_lock = threading.Lock()
 
 
 class Embedder(nn.Module):
@@ -57,14 +65,12 @@ class PatchFeatures(nn.Module):
         self.encoder = build_encoder(spec, features_only=True, out_indices=depths)
         self.width = sum(whole.feature_info.info[depth]["num_chs"] for depth in depths)
         self._multiple, self._stride = steps[depths[-1]], steps[depths[len(depths) // 2]]
-        self._suits_int8 = spec.architecture in ARCHITECTURES
-        self.encoder.register_load_state_dict_post_hook(forget_int8_copy)
+        self._has_graph = has_graph(spec)
+        self.encoder.register_load_state_dict_post_hook(_forget_int8_graph)
 
     def uses_int8(self, device: str) -> bool:
-        """Return whether inference on this kind of device is in int8. Under autocast it is in bf16."""
-        return (
-            self._suits_int8 and device == "cpu" and not torch.is_autocast_enabled("cpu") and int8_available()
-        )
+        """Return whether inference on this kind of device is in int8, which autocast does not change."""
+        return self._has_graph and device == "cpu" and int8_available()
 
     def forward(self, image: Tensor, *, exact: bool = False) -> Tensor:
         """Return (D, h, w) features for (3, H, W) RGB from 0 to 1. The grid spans the image evenly."""
@@ -101,27 +107,31 @@ class PatchFeatures(nn.Module):
 
     def _tiles(self, image: Tensor) -> Tensor:
         """Cut an image into (rows, columns, 3, height, width) tiles."""
-        rows, columns = (max(round(extent / TILE), 1) for extent in image.shape[1:])
-        height, width = (
-            max(round(extent / count / self._multiple), 1) * self._multiple
-            for extent, count in zip(image.shape[1:], (rows, columns), strict=True)
-        )
+        (rows, height), (columns, width) = (tiling(extent, self._multiple) for extent in image.shape[1:])
         fitted = functional.interpolate(image[None], (rows * height, columns * width), mode="bilinear")
         return fitted.reshape(3, rows, height, columns, width).permute(1, 3, 0, 2, 4)
 
     def _maps(self, tiles: Tensor, exact: bool) -> Tensor:
         if exact or self.training or torch.is_grad_enabled() or not self.uses_int8(tiles.device.type):
-            return self._encoded(tiles, self.encoder)
-        # One at a time, so that a tile stays in the processor's cache and is rounded alike in any batch.
-        encoder = int8_copy(self.encoder)
-        return torch.cat([self._encoded(tile[None].contiguous(), encoder) for tile in tiles])
+            return self._encoded(tiles)
+        with _lock:
+            if self.encoder not in _int8_graphs:
+                _int8_graphs[self.encoder] = Graph(encoder_graph(self, in_int8=True))
+            graph = _int8_graphs[self.encoder]
+        grids = encode_tiles(graph, list(tiles.float().permute(0, 2, 3, 1).numpy()))
+        return torch.from_numpy(grids).permute(0, 3, 1, 2)
 
-    def _encoded(self, tiles: Tensor, encoder: nn.Module) -> Tensor:
+    def _encoded(self, tiles: Tensor) -> Tensor:
         grid = [side // self._stride for side in tiles.shape[2:]]
-        depths = encoder(self.normalise(tiles))
+        depths = self.encoder(self.normalise(tiles))
         return torch.cat(
             [functional.interpolate(d.float(), grid, mode="bilinear", antialias=True) for d in depths], 1
         )
+
+
+def _forget_int8_graph(encoder: nn.Module, *_: Any) -> None:
+    with _lock:
+        _int8_graphs.pop(encoder, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +149,7 @@ class Frozen[F: (Embedder, PatchFeatures)]:
     def _module(self) -> F:
         torch.manual_seed(0)
         spec = self.encoder.spec
-        if self.encoder.weights and spec.architecture in ARCHITECTURES:  # This saves what quantising costs.
+        if self.encoder.weights and has_graph(spec):  # Drawing random weights would take a while.
             spec = spec.model_copy(update={"arguments": spec.arguments | {"weight_init": "skip"}})
         module = self.kind(spec)
         self.encoder.load_into(module.encoder)

@@ -1,152 +1,89 @@
-"""A frozen vision transformer with its linear layers in 8-bit integers, for x86 processors without bf16.
+"""Linear layers in 8-bit integers, as parts of an OpenVINO graph. They need no calibration.
 
-The int8 copy is made from the weights alone, at first use, and is held apart from the encoder. So the
-encoder's state, its pickles and its exported graphs stay in fp32.
+Each token is rounded to 256 levels of its own range, so tokens stay independent of each other.
+Weights are (out, in) arrays, and tokens are (1, in, N, 1) nodes: a layer is a 1 x 1 convolution, whose
+weights stay packed. On AVX2, OpenVINO's matrix product is no faster in int8 than in fp32.
 """
 
-import copy
 import math
-import os
-import threading
-from collections.abc import Callable
-from functools import cache, lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
+import cv2
 import numpy as np
-import torch
-from scipy.linalg import hadamard
-from torch import Tensor, nn
-from torch.nn import functional
 
-ARCHITECTURES = ("vit_small_patch14_dinov2",)
-"""Those whose agreement with fp32 has been measured, by benchmarks/encoding.py."""
+from fewslide.models.device import allows_low_precision
+from fewslide.models.openvino import operators as ops
+
 GROUP = 16
 """How many channels are rotated together."""
-_LARGEST, _ZERO, _USUAL_TOKENS = 127, 128, 257
-
-_copies = WeakKeyDictionary[nn.Module, nn.Module]()
-_lock = threading.Lock()
+GELU_FLOOR = np.float32(-0.17)
+"""GELU gives nothing below this."""
+POINTWISE = [1, 1], [0, 0], [0, 0], [1, 1]
+"""The strides, two paddings and dilations of a 1 x 1 convolution."""
+_LARGEST = 127
+_CV_CPU_AVX2 = 11
+"""OpenCV's number for the instruction set, which it gives no name in Python."""
 
 
 def int8_available() -> bool:
-    """Return whether this processor has the kernel, and the user has not asked for fp32."""
-    return os.environ.get("FEWSLIDE_FP32") != "1" and _kernel_is_exact()
+    """Return whether this processor is fast in int8, and the user has not asked for fp32."""
+    return allows_low_precision() and cv2.checkHardwareSupport(_CV_CPU_AVX2)
 
 
-def int8_copy(encoder: nn.Module) -> nn.Module:
-    """Return the int8 copy of timm's feature extractor for a ViT. Loading other weights renews it."""
-    with _lock:
-        if encoder not in _copies:
-            _copies[encoder] = _quantised(encoder)
-        return _copies[encoder]
+def smoothing(gain: np.ndarray, shift: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return factors for a norm's channels that move half of their imbalance into the next weights."""
+    rows = weight / np.linalg.norm(weight, axis=1, keepdims=True).clip(1e-12)
+    return np.sqrt(np.linalg.norm(rows, axis=0).clip(1e-3) / np.hypot(gain, shift).clip(1e-3))
 
 
-def forget_int8_copy(encoder: nn.Module, *_: Any) -> None:
-    """Drop the encoder's int8 copy. This is a hook for `load_state_dict`."""
-    with _lock:
-        _copies.pop(encoder, None)
+def linear(tokens: Any, weight: np.ndarray, bias: np.ndarray) -> Any:
+    """Apply a linear layer. Rotating groups of channels first spreads a large one over its group."""
+    rotation = _hadamard(math.gcd(weight.shape[1], GROUP))
+    filters = np.tile(rotation[:, :, None, None], (weight.shape[1] // len(rotation), 1, 1, 1, 1))
+    tokens = ops.group_convolution(tokens, filters, *POINTWISE)
+    levels, scales = _rounded((weight.reshape(-1, len(rotation)) @ rotation.T).reshape(weight.shape))
+    return ops.add(_product(tokens, ops.abs(tokens), _LARGEST, levels, scales), column(bias))
 
 
-class Int8Linear(nn.Module):
-    """A linear layer that rounds each token to 255 levels of its own range, so tokens stay independent.
+def linear_after_gelu(tokens: Any, weight: np.ndarray, bias: np.ndarray) -> Any:
+    """Apply a linear layer, with all levels above GELU's floor. That gains nearly what a rotation would."""
+    raised, (levels, scales) = ops.subtract(tokens, GELU_FLOOR), _rounded(weight)
+    return ops.add(
+        _product(raised, raised, 255, levels, scales), column(bias + GELU_FLOOR * levels.sum(1) * scales)
+    )
 
-    A few large channels would use up that range, so it evens them out in two ways, which the weights undo.
-    `norm` is the layer that feeds it: half of the imbalance in its gains moves into the weights. Then each
-    group of channels is rotated, which spreads what is left over the group.
+
+def _product(tokens: Any, sizes: Any, top: int, levels: np.ndarray, scales: np.ndarray) -> Any:
+    """Multiply by rounded weights, after rounding each token so that the largest of its `sizes` is `top`."""
+    steps = ops.multiply(
+        ops.maximum(ops.reduce_max(sizes, [1], True), np.float32(1e-20)), np.float32(1 / top)
+    )
+    unsigned = ops.fake_quantize(ops.divide(tokens, steps), *np.float32([top - 255, top, 0, 255]), 256)
+    whole = ops.convert(ops.constant(levels.astype(np.int8)[:, :, None, None]), "f32")
+    filters = ops.multiply(whole, scales[:, None, None, None])
+    products = ops.convolution(unsigned, filters, *POINTWISE)
+    return ops.multiply(ops.add(products, column((top - 255) * levels.sum(1) * scales)), steps)
+
+
+def column(values: np.ndarray) -> np.ndarray:
+    """Return a value for each channel in the shape of one token."""
+    return values.reshape(1, -1, 1, 1)
+
+
+def _rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return whole weights, and the scale of each output.
+
+    AVX2 adds the products of two neighbouring weights in 16 bits, which saturate if the pair's sum exceeds
+    128. Bounding the sums keeps almost a bit more than the usual 7-bit weights do.
     """
-
-    def __init__(self, layer: nn.Linear, norm: nn.Module | None = None) -> None:
-        super().__init__()
-        weight, self._smoothing = layer.weight.detach(), None
-        if isinstance(norm, nn.LayerNorm) and norm.weight is not None and norm.bias is not None:
-            sizes = torch.hypot(norm.weight, norm.bias).detach().clamp(min=1e-3)
-            uses = functional.normalize(weight).norm(dim=0).clamp(min=1e-3)
-            self._smoothing = (uses / sizes).sqrt()
-            weight = weight / self._smoothing
-        self._rotation = _hadamard(math.gcd(layer.in_features, GROUP))
-        weight = self._rotated(weight)
-        # AVX2 adds the products of two neighbouring weights in 16 bits, which saturate if the pair's sum
-        # exceeds 128. Bounding the sums keeps almost a bit more than the usual 7-bit weights do.
-        pairs = weight[:, :-1:2] + weight[:, 1::2]
-        steps = torch.maximum(_peaks(weight), _peaks(pairs)) / _LARGEST
-        self._multiply = _kernel(weight.div_(steps).round_(), steps[:, 0])
-        self._bias = torch.zeros(len(steps)) if layer.bias is None else layer.bias.detach()
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.flatten(0, -2)
-        rows = self._rotated(rows if self._smoothing is None else rows * self._smoothing)
-        steps = _peaks(rows) / _LARGEST
-        # Adding 2**23 rounds a float and leaves the integer in its lowest bits, faster than a cast does.
-        levels = rows.div_(steps).add_(2**23 + _ZERO).view(torch.int32).to(torch.uint8)
-        products = self._multiply(levels)
-        return torch.addcmul(self._bias, products, steps, out=products).unflatten(0, tokens.shape[:-1])
-
-    def _rotated(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows.reshape(-1, len(self._rotation)), self._rotation).view(rows.shape)
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    scales = np.maximum(np.abs(weight).max(1), np.abs(pairs).max(1)).clip(1e-20) / _LARGEST
+    return np.rint(weight / scales[:, None]), scales
 
 
-def _peaks(rows: Tensor) -> Tensor:
-    """Return each row's largest magnitude, above zero, as a column."""
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-20)
-
-
-def _hadamard(size: int) -> Tensor:
+def _hadamard(size: int) -> np.ndarray:
     """Return an orthogonal matrix of equal magnitudes. Mixed signs keep the mean out of any one output."""
+    from scipy.linalg import hadamard  # Slow to import.
+
     signs = np.random.RandomState(0).choice([-1, 1], size)
-    return torch.from_numpy(signs * hadamard(size) / math.sqrt(size)).float()
-
-
-def _quantised(encoder: Any) -> nn.Module:
-    norms = dict[nn.Module, nn.Module]()
-    for block in encoder.model.blocks:
-        norms |= {block.attn.qkv: block.norm1, block.mlp.fc1: block.norm2}
-    layers = (layer for layer in encoder.model.blocks.modules() if isinstance(layer, nn.Linear))
-    # Given these as already copied, deepcopy puts them in the layers' places.
-    twin = copy.deepcopy(encoder, {id(layer): Int8Linear(layer, norms.get(layer)) for layer in layers})
-    twin.model._pos_embed = _with_cached_positions(twin.model._pos_embed)
-    return twin
-
-
-def _with_cached_positions(embed: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Wrap timm's step from (1, h, w, D) patches to tokens, which resamples the positions at each call."""
-    positions = lru_cache(8)(lambda shape: embed(torch.zeros(shape)))
-
-    def tokens(patches: Tensor) -> Tensor:
-        added, flat = positions(patches.shape), patches.flatten(1, 2)
-        return added + functional.pad(flat, (0, 0, added.shape[1] - flat.shape[1], 0))
-
-    return tokens
-
-
-def _kernel(weights: Tensor, steps: Tensor) -> Callable[[Tensor], Tensor]:
-    """Return the product of (N, in) uint8 rows, less `_ZERO`, with (out, in) whole weights times `steps`.
-
-    It is oneDNN's 1 x 1 convolution, which unlike its matrix product keeps the weights packed on AVX2.
-    """
-    layout, operators = ([1, 1], [0, 0], [1, 1], 1), torch.ops.onednn  # Stride, padding, dilation, groups.
-    filters, shape = weights.to(torch.int8)[:, :, None, None], [1, weights.shape[1], _USUAL_TOKENS, 1]
-    packed = operators.qconv_prepack(filters, steps, 1.0, 0, *layout, shape)
-    zeros, offsets = torch.zeros_like(steps, dtype=torch.long), -_ZERO * weights.sum(1) * steps
-
-    def multiply(rows: Tensor) -> Tensor:
-        column = rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
-        products = operators.qconv_pointwise(
-            column, 1.0, 0, packed, steps, zeros, offsets, *layout, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return products[0, :, :, 0].T
-
-    return multiply
-
-
-@cache
-def _kernel_is_exact() -> bool:
-    """Return whether the kernel exists here, and gives the largest sums that we allow without saturating."""
-    if not (torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available()):
-        return False
-    weights = torch.tensor([[127.0, 1], [1, 127], [-64, -64], [127, -127]]).repeat(16, 32)
-    try:
-        found = _kernel(weights, torch.ones(64))(torch.full((_USUAL_TOKENS, 64), 255, dtype=torch.uint8))
-    except AttributeError, RuntimeError:  # These operators are not a public part of PyTorch.
-        return False
-    return bool((found == (255 - _ZERO) * weights.sum(1)).all())
+    return (signs * hadamard(size) / math.sqrt(size)).astype(np.float32)

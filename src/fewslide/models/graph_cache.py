@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from fewslide.files import atomic
-from fewslide.inference.openvino import import_openvino
+from fewslide.models.openvino import import_openvino
 
 CACHE_VARIABLE = "FEWSLIDE_CACHE"
 MAX_GRAPHS = 16
