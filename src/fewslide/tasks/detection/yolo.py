@@ -87,7 +87,7 @@ def kept_offline() -> Iterator[None]:
     """
     with (
         patch("ultralytics.utils.callbacks.add_integration_callbacks"),
-        patch("ultralytics.data.utils.check_font"),
+        patch("ultralytics.data.utils.check_font", create=True),  # Later releases of 8.4 lack it.
         patch("ultralytics.engine.trainer.check_amp", _check_amp_offline),
     ):
         yield
