@@ -244,3 +244,27 @@ def test_an_unedited_script_of_an_earlier_release_is_upgraded(tmp_path, monkeypa
     importing.unlink()
     fewslide.scripts(tmp_path)
     assert export.read_text() == current and "void forEachImage" in importing.read_text()
+
+
+def test_boxes_are_written_as_other_shapes_are():
+    corners = np.random.default_rng(0).uniform(0, 1e5, (50, 2))
+    boxes = shapely.box(*corners.T, *(corners + 16.123).T)
+    boxes[7] = box(5, 5, 5.004, 20)
+    classes, scores = np.arange(51) % 2, np.linspace(0, 1, 51)
+    names, colours = ['100% "A" %s', "ß"], [BLACK, (1, 2, 3)]
+
+    def parsed(shapes):
+        count = len(shapes)
+        texts = predicted_features(
+            shapes, classes[:count], names, colours, "detection", {"%d": scores[:count]}
+        )
+        return [json.loads(text) for text in texts]
+
+    alone, mixed = parsed(boxes), parsed(np.append(boxes, shapely.Point(9, 9).buffer(5)))
+    assert len(alone) == 49 and [each["properties"] for each in alone] == [
+        f["properties"] for f in mixed[:-1]
+    ]
+    assert alone[7]["properties"]["measurements"]["%d"] == scores[8]
+    assert alone[0]["properties"]["classification"]["name"] == names[0]
+    shapes = [[shapely.geometry.shape(each["geometry"]) for each in own[:49]] for own in (alone, mixed)]
+    assert shapely.equals(*shapes).all()

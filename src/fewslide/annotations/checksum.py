@@ -21,7 +21,8 @@ _BOUNDS_WEIGHTS = np.sqrt([0.3, 0.5, 0.7, 1.1])
 
 def checksums(geometries: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
     """Return a number for each shape, which changes with its class, its bounds and its area."""
-    classes = np.array([zlib.crc32(ascii(normalise_name(name or "")).encode()) / 100 for name in names])
+    numbers = {name: zlib.crc32(ascii(normalise_name(name or "")).encode()) / 100 for name in set(names)}
+    classes = np.array([numbers[name] for name in names])
     outlines = shapely.bounds(geometries) @ _BOUNDS_WEIGHTS + np.sqrt(shapely.area(geometries))
     return ((classes + outlines) % _MODULUS).round(2)
 

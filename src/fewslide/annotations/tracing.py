@@ -49,7 +49,7 @@ def _pieces(raster: Raster, view: View, speck: int, window: Window) -> dict[tupl
     pixels, pieces = raster.read(view.scale, around), dict[tuple[int, bool], np.ndarray]()
     if speck and (pixels != UNLABELLED).any():
         pixels = features.sieve(pixels, speck, mask=pixels != UNLABELLED)
-    pixels = pixels[window.slices_in(around)]
+    pixels = np.ascontiguousarray(pixels[window.slices_in(around)])
 
     def in_level0(xy: np.ndarray) -> np.ndarray:
         return np.minimum(np.round((xy + window[:2]) * view.scale, 2), view.slide.size)
@@ -72,12 +72,12 @@ def _outlines(inside: np.ndarray) -> Iterator[list[np.ndarray]]:
 
     OpenCV's outlines run through the centres of pixels. At twice the size, each of those is next to a corner.
     """
-    doubled = cv2.resize(inside.view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    doubled = (inside * np.uint16(0x0101)).view(np.uint8).repeat(2, axis=0)  # Faster than resizing.
     contours, links = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     families: dict[int, list[np.ndarray]] = {}
     for index, (contour, parent) in enumerate(zip(contours, links[0, :, 3].tolist(), strict=True)):
         corners = (contour[:, 0] + 1) >> 1
-        corners = corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)]
+        corners = corners[(corners != np.concatenate([corners[-1:], corners[:-1]])).any(axis=1)]
         families.setdefault(index if parent < 0 else parent, []).append(corners)
     return iter(families.values())
 

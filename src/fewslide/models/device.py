@@ -16,6 +16,7 @@ import numpy as np
 
 from fewslide.errors import InputError
 from fewslide.models.lazy import LazyModule
+from fewslide.threads import cpu_threads
 
 if TYPE_CHECKING:
     import torch
@@ -113,17 +114,6 @@ class Device:
 def allows_low_precision() -> bool:
     """Return whether bf16 and int8 may be used."""
     return os.environ.get("FEWSLIDE_FP32") != "1"
-
-
-def cpu_threads() -> int:
-    """Return how many threads may compute. PyTorch decides, if it is loaded."""
-    return torch.get_num_threads() if "torch" in sys.modules else allowed_cores()
-
-
-def allowed_cores() -> int:
-    """Return how many cores this process may use, by its affinity and OMP_NUM_THREADS."""
-    cores, limit = os.process_cpu_count() or 1, os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    return min(int(limit), cores) or cores if limit.strip().isdecimal() else cores
 
 
 def is_cpu(name: str) -> bool:

@@ -15,8 +15,9 @@ from fewslide.inference.predictor import Predictor
 from fewslide.inference.unreadable import Unreadable
 from fewslide.report.pictures import OVERLAY_SIDE, confidence_picture, overlay
 from fewslide.slides.damage import SalvagedSlide
-from fewslide.slides.slide import View
+from fewslide.slides.slide import Slide, View
 from fewslide.study.sorting import CONFIDENCE, GEOJSON, OVERLAY
+from fewslide.threads import cpu_threads, in_background
 
 
 @dataclass(frozen=True)
@@ -56,21 +57,25 @@ class SlideWriter:
         predicted = self.predictor.predict(slide, tissue, self.confidence)
         unreadable = Unreadable(slide.losses.parts)
         predicted = unreadable.taken_from(predicted)
-        whole = overlay(slide, predicted, config)
-        unreadable.black_out(whole, slide.overview(config.mpp, OVERLAY_SIDE).scale)
-        whole.save(self.folder / (stem + OVERLAY), "JPEG", quality=90)
-        self._write_confidence(stem, predicted, view)
         marked = replace(predicted, area=unreadable.marked_in(predicted.area))
-        task.outputs.write_files(marked, view, config, self.folder / stem)
-        features = chain(task.outputs.features(predicted, view, config), unreadable.features())
-        write_geojson(self.folder / (stem + GEOJSON), features)
+        with in_background(cpu_threads() - 1) as start_job:
+            start_job(self._write_overlay, stem, slide, predicted, unreadable)
+            start_job(self._write_confidence, stem, predicted, view)
+            start_job(task.outputs.write_files, marked, view, config, self.folder / stem)
+            rows = start_job(task.outputs.summary_rows, predicted, view, config)
+            flags = start_job(self.flagger.flags, slide, predicted, len(unreadable.regions) > 0)
+            features = chain(task.outputs.features(predicted, view, config), unreadable.features())
+            write_geojson(self.folder / (stem + GEOJSON), features)
         lost = {"unreadable regions": len(unreadable.regions), "unreadable mm2": unreadable.mm2(slide.mpp)}
         start = {"slide": slide.path.name, "output": stem, "slide mpp": round(slide.mpp, 5)}
         end = {"mpp from": "file" if slide.mpp == slide.reader.mpp else "option", "note": " ".join(notes)}
-        flags = self.flagger.flags(slide, predicted, len(unreadable.regions) > 0).columns()
-        return [
-            start | row | flags | lost | end for row in task.outputs.summary_rows(predicted, view, config)
-        ]
+        return [start | row | flags.result().columns() | lost | end for row in rows.result()]
+
+    def _write_overlay(self, stem: str, slide: Slide, predicted: Labels, unreadable: Unreadable) -> None:
+        config = self.predictor.config
+        whole = overlay(slide, predicted, config)
+        unreadable.black_out(whole, slide.overview(config.mpp, OVERLAY_SIDE).scale)
+        whole.save(self.folder / (stem + OVERLAY), "JPEG", quality=90)
 
     def _write_confidence(self, stem: str, predicted: Labels, view: View) -> None:
         percent = self.predictor.task.confidence.confidence_map(predicted, view, self.predictor.config)

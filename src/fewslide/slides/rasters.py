@@ -177,9 +177,10 @@ class Mosaic:
         for row in range(cells.y, cells.bottom):
             for column in range(cells.x, cells.right):
                 place = Window(column * side, row * side, side, side)
-                shared, block = place.intersection(window), self._cut(place)
+                shared = place.intersection(window)
+                block = np.empty((side, side), np.uint8) if shared == place else self._cut(place)
                 block[shared.slices_in(place)] = values[shared.slices_in(window)]
-                if (block != UNLABELLED).any():
+                if block.min() != UNLABELLED:
                     self._blocks[column, row] = imagecodecs.zstd_encode(block, level=1)
 
     def _block(self, column: int, row: int) -> np.ndarray | None:

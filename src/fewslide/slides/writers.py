@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from fewslide.slides.grid import Window, cover
-from fewslide.slides.rasters import UNLABELLED, Raster
+from fewslide.slides.rasters import UNLABELLED, Mosaic, Raster
 from fewslide.slides.readers import open_mask_file
 from fewslide.slides.slide import View
 from fewslide.threads import prefetch
@@ -38,16 +38,26 @@ def write_mask(path: Path, raster: Raster, view: View, pyramid: bool = True, wor
 
     blank = encoded(np.zeros((0, 0), np.uint8)) if pyramid else b""
 
-    def tile(scale: float, window: Window) -> bytes:
-        needed = window[:2] == (0, 0) or raster.touches(window.level0(scale))  # tifffile inspects the first.
-        return encoded(raster.read(scale, window)) if needed else blank
+    # Each level is sampled from the one before, as that is written. Reading `raster` again would cost more.
+    halves = [Mosaic(size, view.scale * 2**level, _TILE // 2) for level, size in enumerate(sizes[1:], 1)]
+
+    def tile(level: int, window: Window) -> bytes:
+        source, scale = halves[level - 1] if level else raster, view.scale * 2**level
+        if window[:2] != (0, 0) and not source.touches(window.level0(scale)):  # tifffile inspects the first.
+            return blank
+        values = source.read(scale, window)
+        if level < len(halves):
+            # Odd and even pixels take turns, which keeps the samples near the centres.
+            top, left = (min(1 - level % 2, side - 1) for side in values.shape)
+            halves[level].put(window.x // 2, window.y // 2, values[top::2, left::2])
+        return encoded(values)
 
     metadata = {"axes": "YX", "Name": PREDICTION_MARK, "PhysicalSizeX": view.mpp, "PhysicalSizeY": view.mpp}
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as writer:
         for level, (width, height) in enumerate(sizes):
             role = {"subfiletype": 1} if level else {"subifds": len(sizes) - 1, "metadata": metadata}
             writer.write(
-                prefetch(partial(tile, view.scale * 2**level), cover((width, height), _TILE), workers),
+                prefetch(partial(tile, level), cover((width, height), _TILE), workers),
                 shape=(height, width),
                 dtype=np.uint8,
                 tile=(_TILE, _TILE),

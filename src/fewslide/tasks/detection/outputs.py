@@ -1,7 +1,7 @@
 """What `predict` writes for a detector: boxes, counts, and a gallery of the rare finds."""
 
-import math
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +18,32 @@ from fewslide.study.sorting import GALLERY, TISSUE
 from fewslide.tasks.detection.matching import first_choices
 from fewslide.tasks.detection.pictures import gallery
 from fewslide.tasks.windows import pixel_at_centres
+from fewslide.threads import cpu_threads, prefetch
+
+OBJECTS_AT_ONCE = 4096
 
 
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
-    boxes, kind = predicted.boxes, "annotation" if editable else "detection"
-    outlines = boxes.polygons
-    measurements = measurements_of(boxes.scores, outlines, view.slide.mpp, config)
-    return predicted_features(outlines, boxes.classes, config.classes, config.colours, kind, measurements)
+    kind, count = "annotation" if editable else "detection", len(predicted.boxes)
+
+    def part(start: int) -> Iterator[str]:
+        boxes = predicted.boxes[np.arange(start, min(start + OBJECTS_AT_ONCE, count))]
+        outlines = boxes.polygons
+        measurements = measurements_of(boxes.scores, outlines, view.slide.mpp, config)
+        return predicted_features(outlines, boxes.classes, config.classes, config.colours, kind, measurements)
+
+    workers = cpu_threads() if config.outlines else 0  # Boxes are written in Python, where threads only wait.
+    return chain.from_iterable(prefetch(part, range(0, count, OBJECTS_AT_ONCE), workers))
 
 
 def measurements_of(
     scores: np.ndarray, outlines: np.ndarray, mpp: float, config: ModelConfig
-) -> list[dict[str, float]]:
-    measurements = [{"confidence": round(float(score), 4)} for score in scores]
+) -> dict[str, np.ndarray]:
+    """Return each measurement's value for each object."""
+    measurements = {"confidence": scores.astype(float).round(4)}
     if config.outlines:
-        for measured, area in zip(measurements, shapely.area(outlines) * mpp**2, strict=True):
-            measured |= {"area µm²": round(area, 1), "diameter µm": round(2 * math.sqrt(area / math.pi), 1)}
+        areas = shapely.area(outlines) * mpp**2
+        measurements |= {"area µm²": areas.round(1), "diameter µm": (2 * np.sqrt(areas / np.pi)).round(1)}
     return measurements
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -20,6 +21,8 @@ from fewslide.tasks.windows import centred
 GALLERY_LIMIT = 120
 GALLERY_CROP = 160
 MIN_CROP_SIDE = 48
+DOT_BELOW_PX = 4
+"""An object that is drawn smaller than this has no room for an outline."""
 COMPLETE_COLOUR = (0, 70, 255)
 
 
@@ -27,10 +30,29 @@ def painted(
     picture: np.ndarray, scale: float, window: Window, labels: Labels, colours: Sequence[Colour]
 ) -> np.ndarray:
     picture, boxes = picture.copy(), first_choices(labels.boxes)
-    for polygon, width, index in zip(boxes.polygons, boxes.sizes[:, 0] / scale, boxes.classes, strict=True):
-        corners = (shapely.get_coordinates(polygon) / scale - window[:2]).round().astype(np.int32)
-        cv2.polylines(picture, [corners], True, colours[index], 2 if width < 40 else 3)
+    is_dot = boxes.sizes.max(axis=1) < DOT_BELOW_PX * scale
+    dots, boxes = boxes[is_dot], boxes[~is_dot]
+    _draw_dots(picture, dots.centres / scale - window[:2], np.array(colours, np.uint8)[dots.classes])
+    corners, owners = shapely.get_coordinates(boxes.polygons, return_index=True)
+    corners = (corners / scale - window[:2]).round().astype(np.int32)
+    ranges = pairwise(np.searchsorted(owners, np.arange(len(boxes) + 1)).tolist())
+    widths = np.where(boxes.sizes[:, 0] / scale < 40, 2, 3).tolist()
+    for (start, stop), width, index in zip(ranges, widths, boxes.classes.tolist(), strict=True):
+        cv2.polylines(picture, [corners[start:stop]], True, colours[index], width)
     return picture
+
+
+def _draw_dots(picture: np.ndarray, centres: np.ndarray, colours: np.ndarray) -> None:
+    """Draw a square of 3 px round each centre. Where two overlap, the earlier one shows."""
+    if not len(centres):
+        return
+    x, y = np.floor(centres).astype(int).T
+    shown = np.flatnonzero((x >= 0) & (x < picture.shape[1]) & (y >= 0) & (y < picture.shape[0]))[::-1]
+    ranks = np.zeros(picture.shape[:2], np.float32)
+    ranks[y[shown], x[shown]] = np.arange(1, len(shown) + 1)
+    ranks = cv2.dilate(ranks, np.ones((3, 3), np.uint8))
+    palette = np.vstack([np.zeros(3, np.uint8), colours[shown]])
+    cv2.copyTo(palette.take(ranks.astype(np.int32), axis=0), (ranks > 0).view(np.uint8), picture)
 
 
 def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]) -> None:

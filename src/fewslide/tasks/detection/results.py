@@ -32,12 +32,12 @@ def result(
     predicted, flags = predict(stitcher(config, slide, tissue))
     boxes = first_choices(predicted.boxes)
     outlines = boxes.polygons
-    measurements = measurements_of(boxes.scores, outlines, slide.mpp, config)
-    objects = [
-        {"class": config.classes[index], **measured, "x0": x0, "y0": y0, "x1": x1, "y1": y1}
-        for index, measured, (x0, y0, x1, y1) in zip(
-            boxes.classes, measurements, boxes.xyxy.tolist(), strict=True
-        )
-    ]
+    columns = {
+        "class": np.array(config.classes, object)[boxes.classes],
+        **measurements_of(boxes.scores, outlines, slide.mpp, config),
+        **dict(zip(("x0", "y0", "x1", "y1"), boxes.xyxy.T, strict=True)),
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    objects = [dict(zip(columns, row, strict=True)) for row in rows]
     table = [row | flags for row in summary_rows(predicted, slide.at(config.mpp), config)]
     return Detections(objects, outlines, list(config.classes), table, notes)

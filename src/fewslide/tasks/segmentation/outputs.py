@@ -11,13 +11,13 @@ from fewslide.annotations.geojson_writer import predicted_features
 from fewslide.annotations.labels import Labels
 from fewslide.annotations.tracing import trace
 from fewslide.models.bundle import ModelConfig
-from fewslide.models.device import cpu_threads
 from fewslide.slides.rasters import value_counts
 from fewslide.slides.slide import View
 from fewslide.slides.writers import write_mask
 from fewslide.study.class_roles import tumour_and_stroma
 from fewslide.study.sorting import MASK
 from fewslide.tasks.windows import windows_on
+from fewslide.threads import cpu_threads, prefetch
 
 SPECK_PX = 32
 """Smaller shapes from UNet++ are dropped. It decides each pixel alone, and leaves too many for QuPath."""
@@ -26,8 +26,13 @@ SPECK_PX = 32
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
     speck = 0 if config.architecture == "light" else SPECK_PX
     traced = trace(predicted.area, view, workers=cpu_threads(), speck=speck)
-    for index, polygons in traced.items():
-        yield from predicted_features(polygons, np.full(len(polygons), index), config.classes, config.colours)
+
+    def of_class(index: int) -> Iterator[str]:
+        classes = np.full(len(traced[index]), index)
+        return predicted_features(traced[index], classes, config.classes, config.colours)
+
+    for texts in prefetch(of_class, traced, cpu_threads()):
+        yield from texts
 
 
 def summary_rows(predicted: Labels, view: View, config: ModelConfig) -> list[dict[str, Any]]:

@@ -21,8 +21,8 @@ def painted(
 ) -> np.ndarray:
     values, palette = labels.area.read(scale, window), np.zeros((256, 3), np.uint8)
     palette[: len(colours)] = colours
-    tinted = cv2.addWeighted(picture, 0.5, palette[values], 0.5, 0)
-    return np.where((values != UNLABELLED)[..., None], tinted, picture)
+    tinted = cv2.addWeighted(picture, 0.5, palette.take(values, axis=0), 0.5, 0)
+    return cv2.copyTo(picture, (values == UNLABELLED).view(np.uint8), tinted)
 
 
 def draw_annotations(picture: np.ndarray, scale: float, labels: Labels, colours: Sequence[Colour]) -> None:
