@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from fewslide.study.table import UNKNOWN, Row
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import MetricState, Task
 from fewslide.tasks.samples import Sample
+from fewslide.threads import cpu_threads, prefetch
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,12 @@ class ScoredSlide:
 
 def score_slides(predictor: Predictor, samples: Sequence[Sample], description: str) -> list[ScoredSlide]:
     """Compare each slide's labels with what `predict` would deliver. A label off the tissue is missed."""
-    scored_slides = []
-    for sample in track(samples, description):
-        slide, config, truth = sample.row.slide, predictor.config, sample.labels
-        tissue = predictor.task.stitching.tissue(slide, config)
+    scored_slides, config = [], predictor.config
+    slides = [sample.row.slide for sample in samples]
+    find_tissue = partial(predictor.task.stitching.tissue, config=config)
+    tissues = prefetch(find_tissue, slides, min(cpu_threads() - 1, 1))  # While the network runs.
+    for sample, tissue in zip(track(samples, description), tissues, strict=True):
+        slide, truth = sample.row.slide, sample.labels
         predicted = predictor.predict(slide, _OnTissue(truth.area, tissue), SCORING_CONFIDENCE)
         scored = replace(truth, area=_OnTissue(truth.area, tissue, sample.catch_all))
         state = predictor.task.scores.compare(scored, predicted, slide.at(config.mpp), config)

@@ -31,7 +31,7 @@ def painted(
 def overlay(slide: Slide, labels: Labels, config: ModelConfig) -> Image.Image:
     """Return a picture of the whole slide with its prediction, above a key to the colours."""
     view = slide.overview(config.mpp, OVERLAY_SIDE)
-    picture = Image.fromarray(painted(view.read(view.whole), view.scale, view.whole, labels, config))
+    picture = Image.fromarray(painted(view.read_whole(), view.scale, view.whole, labels, config))
     entry = max(round(font().getlength(name)) for name in config.classes) + 2 * LINE_HEIGHT
     columns = max(picture.width // entry, 1)
     height = picture.height + LINE_HEIGHT * math.ceil(len(config.classes) / columns) + 6

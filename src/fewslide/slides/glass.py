@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fewslide.slides.morphology import Components, dilated, local_range, opened, outline, shrunk
+from fewslide.slides.morphology import (
+    Components,
+    channel_extremes,
+    dilated,
+    local_range,
+    opened,
+    outline,
+    shrunk,
+)
 
 GLASS = 240
 """The value of bare glass in each channel of a balanced picture."""
@@ -66,7 +74,7 @@ def _black_padding(picture: np.ndarray) -> np.ndarray:
 def _find_glass(colours: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The colour that glass has or would have at each pixel, and the pixels where it is bare."""
     red, green, blue = colours.transpose(2, 0, 1)
-    most, least = colours.max(axis=2), colours.min(axis=2)
+    least, most = channel_extremes(colours)
     pink = cv2.medianBlur(1 - 2 * green / (red + blue + 1e-6), 5)
     possible = flat & (most > DARKEST) & (least > (1 - MAX_SATURATION) * most) & (pink < TOO_PINK)
     white = least >= WHITE
@@ -143,8 +151,8 @@ def _fit_shading(colours: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarra
 
 def _stripes(ratio: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Estimate the shading of whole rows and columns, which a scanner's lanes and tiles cause."""
-    shade = ratio.mean(axis=2)
-    grey = candidates & (np.ptp(ratio, axis=2) < 0.03) & (shade > 0.85)
+    shade, (least, most) = ratio.mean(axis=2), channel_extremes(ratio)
+    grey = candidates & (most - least < 0.03) & (shade > 0.85)
     stripes = np.ones_like(shade)
     for axis in (0, 1):
         count = grey.sum(axis, keepdims=True)

@@ -46,13 +46,20 @@ def shrunk(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 class Components:
-    """The connected components of a mask. Each measure is an array with a value for each."""
+    """The connected components of a mask. Each measure is an array with a value for each.
+
+    Areas and lengths come from the runs along the rows, which are far fewer than the pixels.
+    """
 
     def __init__(self, mask: np.ndarray) -> None:
         self.mask = mask
-        count, labels = cv2.connectedComponents(mask.view(np.uint8))
-        self._count, self._labels, self._of_pixel = count, labels, labels[mask]
-        self.area = np.bincount(self._of_pixel, minlength=count)
+        self._count, self._labels = cv2.connectedComponents(mask.view(np.uint8))
+        is_start = np.ones(mask.shape, bool)
+        np.not_equal(mask[:, 1:], mask[:, :-1], out=is_start[:, 1:])
+        self._starts = np.flatnonzero(is_start)
+        self._lengths, self._of_run = np.diff(self._starts, append=mask.size), self._labels.take(self._starts)
+        self.area = np.bincount(self._of_run, self._lengths, self._count).astype(np.int64)
+        self.area[0] = 0  # The background is no piece.
 
     def count(self, marked: np.ndarray) -> np.ndarray:
         """The number of marked pixels in each piece."""
@@ -74,20 +81,28 @@ class Components:
 
     def length(self) -> np.ndarray:
         """The longer side of each piece's bounding box."""
-        stats = cv2.connectedComponentsWithStats(self.mask.view(np.uint8))[2]
-        return np.maximum(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT])
+        rows, columns = np.divmod(self._starts, self.mask.shape[1])
+        first, after = np.full((2, self._count), self.mask.size), np.zeros((2, self._count), np.int64)
+        for axis, (starts, extents) in enumerate(((rows, 1), (columns, self._lengths))):
+            np.minimum.at(first[axis], self._of_run, starts)
+            np.maximum.at(after[axis], self._of_run, starts + extents)
+        return (after - first).max(axis=0)
 
     def where(self, chosen: np.ndarray) -> np.ndarray:
         """The mask of the chosen pieces."""
-        found = np.zeros_like(self.mask)
-        found[self.mask] = chosen[self._of_pixel]
-        return found
+        return np.repeat(chosen[self._of_run] & (self._of_run > 0), self._lengths).reshape(self.mask.shape)
 
 
 def without_small(mask: np.ndarray, min_pixels: float) -> np.ndarray:
     """Drop small pieces, but none at the edge: the image may be a field cut from something larger."""
     pieces = Components(mask)
     return pieces.where((pieces.area >= min_pixels) | pieces.at_edge())
+
+
+def channel_extremes(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's least and greatest of three channels. NumPy is many times slower along that axis."""
+    red, green, blue = cv2.split(picture)
+    return np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
 
 
 def local_range(image: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -17,17 +17,19 @@ from PIL import Image
 from fewslide.errors import InputError
 from fewslide.files import digest
 from fewslide.slides.finding import pixel_files
-from fewslide.slides.formats.base import PictureReader, Reader
+from fewslide.slides.formats.base import PictureReader, Reader, file_version
 from fewslide.slides.formats.jpeg_tiles import SHRINKS
 from fewslide.slides.formats.resolution import is_plausible
-from fewslide.slides.grid import Window, assemble
+from fewslide.slides.grid import Window, assemble, cover
 from fewslide.slides.readers import decoding, open_slide_file
+from fewslide.threads import cpu_threads, prefetch
 
 MAX_ASPECT = 1.1
 """The longer side of a pixel may be this many times the shorter."""
 SNAP = 0.02
 """The relative error in mpp that is accepted so that a view can use whole pixels of a level."""
 BLOCK = 512
+MAX_READERS = 8
 CACHE_BYTES = 1 << 30
 _MAX_SOURCE_SIDE = 4096
 
@@ -122,6 +124,14 @@ class View:
             return self._resample(window)
         return self._read_in_parts(window, side, self._resample)
 
+    def read_whole(self) -> np.ndarray:
+        """Return all of a view that fits in memory, read on every core."""
+        parts, pixels = cover(self.size, 2 * BLOCK), np.empty((*self.size[::-1], 3), np.uint8)
+        workers = min(cpu_threads(), MAX_READERS) if len(parts) > 1 else 0
+        for part, read in zip(parts, prefetch(self.read, parts, workers), strict=True):
+            pixels[part.slices_in(self.whole)] = read
+        return pixels
+
     def _read_in_parts(self, window: Window, side: int, read: Callable[[Window], np.ndarray]) -> np.ndarray:
         inside = window.intersection(self.whole)
 
@@ -180,12 +190,13 @@ def _require_square_pixels(path: Path, reader: Reader) -> None:
 
 def content_key(path: Path) -> str:
     """Return the `Slide.key` of the files that are at `path` now."""
-    hashes = [_sampled_hash(file) for file in pixel_files(path)]
+    hashes = [_sampled_hash(file, file_version(file)) for file in pixel_files(path)]
     return digest(hashes) if len(hashes) > 1 else hashes[0]
 
 
-def _sampled_hash(path: Path, blocks: int = 64, length: int = 16384) -> str:
-    size = path.stat().st_size
+@lru_cache(maxsize=1 << 16)
+def _sampled_hash(path: Path, version: tuple[int, int], blocks: int = 64, length: int = 16384) -> str:
+    size = version[0]
     hasher = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
         for offset in np.linspace(0, max(size - length, 0), blocks):

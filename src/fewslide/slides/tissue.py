@@ -41,7 +41,7 @@ def _darker_than_glass(balanced: Balanced, mpp: float) -> np.ndarray:
     red, green, blue = cv2.split(picture)
     darkest = cv2.min(cv2.min(red, green), blue)
     wall = (green < GLASS - max(6, round(4 * noise))) & (cv2.subtract(cv2.max(red, blue), green) > 3)
-    red, green, blue = cv2.split(cv2.blur(picture, (3, 3)))
+    red, green, blue = (cv2.blur(channel, (3, 3)) for channel in (red, green, blue))
     least, most = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
     dark = (least < GLASS - max(9, round(1.5 * noise))) & (darkest < GLASS - 5)
     dark |= darkest < GLASS - max(12, round(5 * noise))
@@ -124,7 +124,7 @@ def stained_pixels(picture: np.ndarray, mpp: float) -> np.ndarray:
 def _read_outline(slide: Slide, enabled: bool) -> tuple[Area, Area]:
     view = slide.overview(max(OVERVIEW_MPP, slide.mpp), OVERVIEW_SIDE)
     if enabled:
-        tissue, dark = _outline(view.read(view.whole), view.mpp)
+        tissue, dark = _outline(view.read_whole(), view.mpp)
     else:
         tissue = dark = np.ones(view.size[::-1], bool)
     return Area(tissue, view.scale), Area(dark, view.scale)

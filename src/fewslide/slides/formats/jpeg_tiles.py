@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import simplejpeg
 import tifffile
+from cachetools import LRUCache, cached
 
 from fewslide.slides.grid import Window, assemble
 
 SHRINKS = (8, 4, 2, 1)
+CACHE_BYTES = 96 << 20
+"""For decoded tiles, which neighbouring windows share. It holds a row of windows across most slides."""
+_ENTRY_BYTES = 512
 _START = b"\xff\xd8"
 _PLAIN_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 """Adobe's marker with no colour transform. Aperio's tiles are RGB, but only the TIFF says so."""
@@ -26,6 +30,8 @@ class JpegTiles:
     def __init__(self, page: Any, lock: threading.Lock) -> None:
         """`lock` guards the position in the page's file."""
         self._page, self._lock = page, lock
+        self._token = object()
+        """It stands for this page in the cache, which should keep no file alive."""
         is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB  # A tile's own JFIF marker overrules this.
         self._head = _START + _PLAIN_RGB * is_rgb + (page.jpegtables or b"")[2:-2]
 
@@ -48,17 +54,25 @@ class JpegTiles:
 
         def tile_at(column: int, row: int) -> np.ndarray | None:
             index = row * columns + column
-            if not page.databytecounts[index]:
-                return None
-            data = self._head + read_part(page, index, self._lock)[len(_START) :]
-            full_height, full_width = simplejpeg.decode_jpeg_header(data)[:2]
-            if full_width > page.tilewidth or full_height > page.tilelength:
-                raise OSError("a tile is larger than its place")
-            wanted = math.ceil(full_height / shrink), math.ceil(full_width / shrink)
-            return simplejpeg.decode_jpeg(data, min_height=wanted[0], min_width=wanted[1])
+            return self._tile(index, shrink) if page.databytecounts[index] else None
 
         size = math.ceil(page.imagewidth / shrink), math.ceil(page.imagelength / shrink)
         return assemble(window, size, (width, height), tile_at, (3,))
+
+    @cached(
+        LRUCache(CACHE_BYTES, getsizeof=lambda tile: tile.nbytes + _ENTRY_BYTES),
+        key=lambda self, index, shrink: (self._token, index, shrink),
+        lock=threading.Lock(),
+    )
+    def _tile(self, index: int, shrink: int) -> np.ndarray:
+        page = self._page
+        data = self._head + read_part(page, index, self._lock)[len(_START) :]
+        height, width = simplejpeg.decode_jpeg_header(data)[:2]
+        if width > page.tilewidth or height > page.tilelength:
+            raise OSError("a tile is larger than its place")
+        return simplejpeg.decode_jpeg(
+            data, min_height=math.ceil(height / shrink), min_width=math.ceil(width / shrink)
+        )
 
 
 def decode_strictly(data: bytes, colours: str, **options: int) -> np.ndarray | None:

@@ -30,6 +30,8 @@ def unpacked(pixels: np.ndarray) -> np.ndarray:
 
 def spare_bits(sample: np.ndarray) -> int:
     """Return how many low bits to drop from a 16-bit picture, of which a camera may fill 8, 10, 12 or 14."""
+    if sample.dtype == np.uint8:
+        return 0
     brightest = np.quantile(sample, 0.9999) if sample.size else 0  # A few hot pixels do not count.
     return next((bits - 8 for bits in (8, 10, 12, 14) if brightest < 1 << bits), 8)
 

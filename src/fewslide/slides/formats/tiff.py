@@ -60,6 +60,9 @@ class TiffReader(PictureReader):
             self._prepare_slide(series, ome)
         self._pages = [_pages_of(level) for level in (series, *reduced)]
         """For each level, its page, or a page for each plane."""
+        self._jpeg_tiles = [
+            JpegTiles(page, self._lock) if JpegTiles.fits(page) else None for page, *_ in self._pages
+        ]
         self.levels = [
             Level((page.imagewidth, page.imagelength), _downsample(base, page)) for page, *_ in self._pages
         ]
@@ -116,8 +119,7 @@ class TiffReader(PictureReader):
             raise not_brightfield("channels on a dark background")
 
     def jpeg_tiles(self, level: int) -> JpegTiles | None:
-        page = self._pages[level][0]
-        return JpegTiles(page, self._lock) if JpegTiles.fits(page) else None
+        return self._jpeg_tiles[level]
 
     def read(self, level: int, window: Window) -> np.ndarray:
         if tiles := self.jpeg_tiles(level):
