@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fewslide.models.device import Device, allowed_cores, cpu_threads
+from fewslide.models.device import Device
 from fewslide.models.openvino import Graph
-from fewslide.threads import prefetch
+from fewslide.threads import allowed_cores, cpu_threads, prefetch
 
 TILE = 224
 """Images are encoded in tiles of about this side, since attention costs the square of the area."""
