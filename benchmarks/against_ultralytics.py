@@ -1,96 +1,65 @@
-"""Whole commands: the training time to the mAP50 of Ultralytics' YOLOv8n, then its weights beside SAHI."""
+"""Whole commands on slides of cells: SAHI and fewslide with one YOLOv8n, and fewslide's default model."""
 
 import argparse
-import json
-import shutil
+import csv
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from measure import run, run_command
-from mosaic import write_mosaic
+from measure import run, run_command, threads, warm_up
+from mosaic import kept_mosaic
 
-import fewslide
-from fewslide.cohort.cohort import Cohort
-from fewslide.files import write_json
-from fewslide.loading.study import load_study
-from fewslide.models.bundle import CONFIG, WEIGHTS, ModelConfig
-from fewslide.models.colours import class_colours
-from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.bundle import read_config
 
 PEERS = Path(__file__).parent / "peers"
-WINDOW, OVERLAP, CONFIDENCE = 1024, 64, 0.25
 
 
-def export(study, folder):
-    for kind in ("images", "labels"):
-        (folder / kind).mkdir(parents=True, exist_ok=True)
-    for sample in Cohort.read(study).annotated:
-        slide, boxes = sample.row.slide, sample.labels.boxes
-        shutil.copy(slide.path, folder / "images")
-        rows = np.column_stack([boxes.classes, boxes.centres / slide.size, boxes.sizes / slide.size])
-        np.savetxt(folder / "labels" / f"{slide.path.stem}.txt", rows, "%g")
-    data = {"path": str(folder.resolve()), "train": "images", "val": "images"}
-    write_json(folder / "data.yaml", data | {"nc": len(study.settings.classes)})
+def race(options, mm2, out):
+    config = read_config(options.yolo)
+    slide = kept_mosaic(options.slides or out, options.study, mm2, config.mpp)
+    print(f"{mm2:g} mm², with OMP_NUM_THREADS={threads()}", flush=True)
+    warm_up(slide, options.default, options.study)
+    peers, tiling = {}, (config.window, config.overlap, config.confidence, config.nms_iou)
+    for name, weights in peer_weights(options).items():
+        peers[name] = run(options.python, PEERS / "detect.py", weights, slide, *tiling, out / "peer")
+        print(f"{name}: {peers[name]}; {len((out / 'peer').read_bytes().splitlines())} objects", flush=True)
+    arms = [("default", options.default, {}), ("YOLOv8n", options.yolo, {})]
+    arms += [(f"{arm} in fp32", model, {"FEWSLIDE_FP32": "1"}) for arm, model, _ in arms if options.fp32]
+    for arm, model, environment in arms:
+        own = run_command("predict", model, slide, "--out", out / arm, **environment)
+        with (out / arm / "summary.csv").open(encoding="utf-8-sig") as file:
+            count = sum(int(row["objects"]) for row in csv.DictReader(file))
+        ratios = "; ".join(f"{peer.seconds / own.seconds:.2f}x {name}" for name, peer in peers.items())
+        print(f"fewslide, {arm}: {own}; {count} objects; {ratios}", flush=True)
 
 
-def race_training(python, study_path, folder, epochs):
-    study = load_study(study_path)
-    export(study, folder)
-    peer, settings = run(python, PEERS / "fit.py", folder, epochs), study.settings
-    config = ModelConfig(
-        **settings.model_dump(include={"task", "classes", "mpp"}),
-        colours=class_colours(len(settings.classes)),
-        architecture="yolov8n",
-        encoder=EncoderSpec(architecture="yolov8n"),
-        window=WINDOW,
-        overlap=OVERLAP,
-        confidence=CONFIDENCE,
+def peer_weights(options):
+    """Return the weights for each of SAHI's arms. Their export to OpenVINO is done once, and is not timed."""
+    weights = options.yolo / "run/weights/last.pt"
+    if not options.openvino:
+        return {"SAHI": weights}
+    exported = weights.with_name("last_openvino_model")
+    if not exported.exists():
+        run(options.python, PEERS / "export.py", weights, read_config(options.yolo).window)
+    return {"SAHI": weights, "SAHI on OpenVINO": exported}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="Of an environment with peers/requirements.txt.")
+    parser.add_argument("study", type=Path)
+    parser.add_argument("yolo", type=Path, help="The folder that yolo_training.py wrote.")
+    parser.add_argument("default", type=Path)
+    parser.add_argument("--mm2", type=float, nargs="+", default=[15, 100], help="Of tissue, for each slide.")
+    parser.add_argument("--slides", type=Path, help="A folder in which generated slides are kept for reuse.")
+    parser.add_argument(
+        "--openvino", action="store_true", help="Also SAHI with weights exported to OpenVINO."
     )
-    write_json(folder / CONFIG, config.model_dump())
-    goal = fewslide.evaluate(folder, study_path, folder / "scores").metrics["test"]["mean"]
-    print(f"Ultralytics, {epochs} epochs: {peer}; mAP50 {goal:.3f}", flush=True)
-    for steps in (50, 100, 200, 400, 800):
+    parser.add_argument("--fp32", action="store_true", help="Also with fewslide held to fp32.")
+    options = parser.parse_args()
+    for mm2 in options.mm2:
         with tempfile.TemporaryDirectory() as out:
-            short = (
-                "--method",
-                "supervised",
-                "--set",
-                f"training.steps={steps}",
-                "--set",
-                "validation_share=0",
-            )
-            own = run_command("train", study_path, "--out", out, *short)
-            score = json.loads((Path(out) / "metrics.json").read_text())["test"]["mean"]
-        print(
-            f"fewslide, {steps} steps: {own}; mAP50 {score:.3f}; {peer.seconds / own.seconds:.1f}x",
-            flush=True,
-        )
-        if score >= goal:
-            break
-
-
-def race_detection(python, study_path, folder, side):
-    with tempfile.TemporaryDirectory() as name:
-        out, slide = Path(name), Path(name) / "slide.svs"
-        print(f"{write_mosaic(slide, study_path, side, 0.5, 1000):.0f} mm² of tissue")
-        tiling = WINDOW, OVERLAP, CONFIDENCE
-        peer = run(python, PEERS / "detect.py", folder / "run/weights/last.pt", slide, *tiling, out / "peer")
-        print(f"SAHI: {peer}; {len(json.loads((out / 'peer').read_text()))} objects")
-        own = run_command("predict", folder, slide, "--out", out)
-        count = len(json.loads((out / "slide.geojson").read_text())["features"])
-        print(f"fewslide: {own}; {count} objects; {peer.seconds / own.seconds:.1f}x", flush=True)
+            race(options, mm2, Path(out))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="Of an environment with peers/requirements.txt.")
-    parser.add_argument("study", type=Path, help="Of flat images at 0.5 µm/px.")
-    parser.add_argument("--out", type=Path, required=True, help="Where it has weights, training is skipped.")
-    parser.add_argument("--epochs", type=int, default=200)
-    parser.add_argument("--sides", type=int, nargs="*", default=[4608, 10_752])
-    options = parser.parse_args()
-    if not (options.out / WEIGHTS).exists():
-        race_training(options.python, options.study, options.out, options.epochs)
-    for side in options.sides:
-        race_detection(options.python, options.study, options.out, side)
+    main()

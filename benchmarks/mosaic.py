@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from fewslide.files import flush_to_disk
+from fewslide.files import atomic, flush_to_disk
 from fewslide.loading.study import load_study
 from fewslide.slides.grid import Window, assemble, cover
 
@@ -28,6 +28,20 @@ def regions_of(study_path, most=36):
     fitting = [view for view in views if min(view.size) >= side]
     chosen = fitting[:: max(len(fitting) // most, 1)][:most]
     return [view.read(Window(0, 0, side, side)) for view in chosen], study.settings.mpp
+
+
+def kept_mosaic(folder, study_path, mm2, mpp, side=None, pieces=1):
+    """Return a slide in `folder` with about `mm2` of tissue, which fills it unless it has a `side`.
+
+    It is written only if it is not there yet.
+    """
+    fills, side = side is None, side or round(math.sqrt(mm2) * 1000 / mpp)
+    path = folder / f"{study_path.resolve().parent.name}-{mm2:g}mm2-{side}px-{mpp:g}um.svs"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as partial:
+            write_mosaic(partial, study_path, side, mpp, mm2 * (100 if fills else 1), pieces)
+    return path
 
 
 def write_mosaic(path, study_path, side, mpp, tissue_mm2, pieces=1):

@@ -1,32 +1,43 @@
-"""Ultralytics with SAHI: python detect.py WEIGHTS SLIDE WINDOW OVERLAP CONFIDENCE OUT, at level 0."""
+"""Ultralytics with SAHI, at level 0: python detect.py WEIGHTS SLIDE WINDOW OVERLAP CONFIDENCE IOU OUT
+
+It writes a line of JSON for each object, and no picture.
+"""
 
 import json
-import os
 import sys
 from pathlib import Path
 
-import openslide
+import tifffile
 from sahi import AutoDetectionModel
 from sahi.predict import get_sliced_prediction
-from ultralytics.utils import torch_utils
 
-torch_utils.NUM_THREADS = os.cpu_count()  # By default it leaves a core idle.
-weights, path, window, overlap, confidence, out = sys.argv[1:]
+sys.modules["openvino_telemetry"] = None
+weights, path, window, overlap, confidence, iou, out = sys.argv[1:]
 model = AutoDetectionModel.from_pretrained(
     "ultralytics",
     model_path=weights,
     confidence_threshold=float(confidence),
     device="cpu",
     image_size=int(window),
+    task="detect",
 )
-model.model.overrides["max_det"] = 10_000  # A window holds more cells than the default of 300.
-slide, share = openslide.OpenSlide(path), int(overlap) / int(window)
+# A window holds more cells than the default of 300. Boxes are suppressed as fewslide does it.
+model.model.overrides |= {"max_det": 10_000, "iou": float(iou), "agnostic_nms": True}
 result = get_sliced_prediction(
-    slide.read_region((0, 0), 0, slide.dimensions).convert("RGB"),
+    tifffile.imread(path, key=0),  # It is several times faster than OpenSlide.
     model,
     *[int(window)] * 2,
-    *[share] * 2,
+    *[int(overlap) / int(window)] * 2,
     perform_standard_pred=False,
+    postprocess_type="NMS",
+    postprocess_match_metric="IOU",
+    postprocess_match_threshold=float(iou),
+    postprocess_class_agnostic=True,
     verbose=0,
 )
-Path(out).write_text(json.dumps(result.to_coco_predictions(), default=float))
+with Path(out).open("w") as file:
+    for found in result.object_prediction_list:
+        print(
+            json.dumps([*found.bbox.to_xyxy(), found.score.value, found.category.name], default=float),
+            file=file,
+        )

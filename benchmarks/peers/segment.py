@@ -1,4 +1,4 @@
-"""TIAToolbox with a fewslide UNet++: python segment.py MODEL SLIDE OUT. It writes no polygons."""
+"""TIAToolbox with a fewslide UNet++: python segment.py MODEL SLIDE OUT BATCH. It writes no polygons."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from tiatoolbox.models import IOSegmentorConfig, SemanticSegmentor
 from tiatoolbox.models.models_abc import ModelABC
 
-folder, slide, out = map(Path, sys.argv[1:])
+folder, slide, out = map(Path, sys.argv[1:4])
 config = json.loads((folder / "model.json").read_text())
 
 
@@ -26,6 +26,7 @@ class UnetPlusPlus(ModelABC):
             (key.split(".", 1), value) for key, value in load_file(folder / "weights.safetensors").items()
         )
         self.network.load_state_dict({f"{names[part]}.{rest}": value for (part, rest), value in weights})
+        self.network.to(memory_format=torch.channels_last)
 
     def forward(self, images):
         mean, std = (torch.tensor(config["encoder"][key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -50,7 +51,7 @@ tiling = IOSegmentorConfig(
     patch_output_shape=side,
     stride_shape=[config["window"] - config["overlap"]] * 2,
 )
-written = SemanticSegmentor(UnetPlusPlus(), verbose=False).run(
+written = SemanticSegmentor(UnetPlusPlus(), batch_size=int(sys.argv[4]), verbose=False).run(
     [slide], ioconfig=tiling, patch_mode=False, save_dir=out, overwrite=True, output_type="zarr"
 )
 classes = zarr.open(next(iter(written.values())), mode="r")["predictions"]
