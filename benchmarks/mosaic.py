@@ -35,7 +35,7 @@ def kept_mosaic(folder, study_path, mm2, mpp, side=None, pieces=1):
 
     It is written only if it is not there yet.
     """
-    fills, side = side is None, side or round(math.sqrt(mm2) * 1000 / mpp)
+    fills, side = side is None, side or round(math.sqrt(mm2) * 1000 / mpp / 64) * 64
     path = folder / f"{study_path.resolve().parent.name}-{mm2:g}mm2-{side}px-{mpp:g}um.svs"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -36,7 +36,7 @@ def fingerprints(slide: Slide) -> np.ndarray:
     detail = detail.clip(-FULL_CONTRAST, FULL_CONTRAST).round(1)
     poses = np.array([np.rot90(side, turns).ravel() for side in (detail, detail.T) for turns in range(4)])
     order, signs = _projection()
-    sums = (poses[:, order] * signs).reshape(len(poses), -1, LENGTH).sum(axis=1)
+    sums = (poses.take(order, axis=1) * signs).reshape(len(poses), -1, LENGTH).sum(axis=1)
     return np.round(127 * sums / np.abs(sums).max(axis=1, keepdims=True).clip(1)).astype(np.int8)
 
 

@@ -49,7 +49,8 @@ def balance(picture: np.ndarray) -> Balanced:
     if bare.any():
         samples = cv2.resize(picture, size, interpolation=cv2.INTER_NEAREST_EXACT)[bare]
         noise = float(np.sqrt(np.mean(((samples - colours[bare]) * GLASS / glass[bare]) ** 2)))
-    balanced[_black_padding(picture)] = GLASS
+    if (padding := _black_padding(picture)).any():
+        balanced[padding] = GLASS
     return Balanced(balanced, noise)
 
 
