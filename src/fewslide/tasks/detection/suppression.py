@@ -16,9 +16,9 @@ def survivors(xyxy: np.ndarray, iou: float) -> np.ndarray:
     # Two boxes overlap by more than `iou` only if these cores of theirs meet.
     pairs = _near_pairs((xyxy + np.hstack([sizes, -sizes]) * iou / 2)[solid])
     if pairs is None:
-        ranks, kept[solid] = np.arange(len(solid), 0, -1, np.float32), False
+        ranks, kept[solid] = np.arange(len(solid), 0, -1, dtype=np.float32), False
         corners_and_sizes = np.hstack([xyxy[:, :2], sizes])[solid]
-        kept[solid[cv2.dnn.NMSBoxes(corners_and_sizes, ranks, 0, iou)]] = True  # type: ignore[arg-type]
+        kept[solid[cv2.dnn.NMSBoxes(corners_and_sizes, ranks, 0, iou)]] = True
         return kept
     first, second = solid[np.minimum(*pairs)], solid[np.maximum(*pairs)]
     are_rivals = paired_iou(xyxy.take(first, axis=0), xyxy.take(second, axis=0)) > iou
