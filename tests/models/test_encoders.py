@@ -134,7 +134,7 @@ def test_a_named_encoder_takes_images_of_any_size(name):
 
 def test_the_docs_list_every_encoder_with_its_repository_licence_and_gate():
     rows = (Path(__file__).parents[2] / "docs/encoders.md").read_text().splitlines()
-    assert set(ENCODERS) - set(PUBLISHED) == {"resnet18", "resnet50", "efficientnet-b0"}
+    assert set(ENCODERS) - set(PUBLISHED) == {"resnet18", "resnet50", "efficientnet-b0", "mobilenetv4-s"}
     for name, entry in ENCODERS.items():
         row = next(row for row in rows if row.startswith(f"| `{name}` |"))
         assert entry.repository in row and entry.licence in row and ("gated" in row) == entry.gated, name

@@ -55,6 +55,6 @@ def test_no_further_module_imports_from_one_tasks_folder():
         for path, node in nodes_outside_tasks()
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(FOLDERS)
     }
-    teachers = {"methods/auto/detection.py", "methods/auto/segmentation.py"}
+    teachers = {"methods/auto/detection.py", "methods/auto/distillation.py", "methods/auto/segmentation.py"}
     yolo = {"runs/fitting.py", "training/yolo.py", "workflows/download.py"}
     assert {path for path in importers if not path.startswith("methods/auto/voting/")} <= teachers | yolo

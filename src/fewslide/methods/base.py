@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fewslide.cohort.cohort import Cohort
+from fewslide.models.encoders import Encoder
 from fewslide.planning.estimate import Work
 from fewslide.planning.plan import Plan
 from fewslide.runs.fitting import TrainedModel
@@ -29,6 +30,8 @@ class Outcome:
     findings: Mapping[str, Any] = field(default_factory=dict)
     """What the method adds to metrics.json and the report."""
     notes: Sequence[str] = ()
+    encoder: Encoder | None = None
+    """The model's fine-tuned encoder, if the method chose it."""
 
     @property
     def taught_by(self) -> set[Row]:
@@ -54,3 +57,5 @@ class Method:
     takes_swarms: bool = False
     makes_pseudo_labels: bool = False
     learns_from_validation: bool = False
+    further_encoders: Callable[[Settings], Sequence[str]] = lambda _: ()
+    """The pretrained encoders that it needs beside those that the settings name."""

@@ -63,6 +63,9 @@ ENCODERS = {
     "resnet18": Named("timm/resnet18.a1_in1k", "resnet18", "Apache-2.0"),
     "resnet50": Named("timm/resnet50.a1_in1k", "resnet50", "Apache-2.0"),
     "efficientnet-b0": Named("timm/efficientnet_b0.ra_in1k", "efficientnet_b0", "Apache-2.0"),
+    "mobilenetv4-s": Named(
+        "timm/mobilenetv4_conv_small.e2400_r224_in1k", "mobilenetv4_conv_small", "Apache-2.0"
+    ),
     "dinov2-s": Named("timm/vit_small_patch14_dinov2.lvd142m", "vit_small_patch14_dinov2", "Apache-2.0"),
     "dinov2-b": Named("timm/vit_base_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2", "Apache-2.0"),
     "uni": Named(

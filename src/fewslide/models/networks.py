@@ -70,7 +70,38 @@ class CompilableNetwork(Network):
         return self.compute_maps(images)
 
 
-class FPN(nn.Module):
+def convolution(inputs: int, outputs: int, side: int) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs))
+
+
+class MapHead(nn.Module):
+    """Turns an encoder's maps into a network's output maps."""
+
+    lateral: nn.ModuleList
+    out: nn.Conv2d
+
+    def mixed(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
+        """Return the input of `out`, for the encoder's `maps` of an image of `size`."""
+        raise NotImplementedError
+
+    def merged(self, maps: list[Tensor]) -> Tensor:
+        """Pass each map through its lateral layer, and add them up from the coarsest to the finest."""
+        levels = [layer(level) for layer, level in zip(self.lateral, maps, strict=True)]
+        merged = levels.pop()
+        for level in reversed(levels):
+            merged = level + resized(merged, level.shape[2:])
+        return merged
+
+    def forward(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
+        mixed = self.mixed(maps, size)
+        if torch.compiler.is_exporting():  # The block below would take seconds to inline.
+            return self.out(mixed)
+        with torch.autocast(mixed.device.type, enabled=False):  # bf16 is too coarse for peaks and box edges.
+            return self.out(mixed.float())
+
+
+class FPN(MapHead):
     """A narrow feature pyramid that turns an encoder's maps into `outputs` maps at `stride`."""
 
     WIDTH = 64
@@ -79,25 +110,16 @@ class FPN(nn.Module):
         super().__init__()
         reductions, channels = encoder.feature_info.reduction(), encoder.feature_info.channels()
         self._used = [index for index, reduction in enumerate(reductions) if reduction >= stride]
-        self._stride = stride
-        self.lateral = nn.ModuleList(self._layer(channels[index], 1) for index in self._used)
-        self.mix = nn.Sequential(self._layer(self.WIDTH, 3), nn.ReLU(), self._layer(self.WIDTH, 3), nn.ReLU())
-        self.out = nn.Conv2d(self.WIDTH, outputs, 1)
+        self._stride, width = stride, self.WIDTH
+        self.lateral = nn.ModuleList(convolution(channels[index], width, 1) for index in self._used)
+        self.mix = nn.Sequential(
+            convolution(width, width, 3), nn.ReLU(), convolution(width, width, 3), nn.ReLU()
+        )
+        self.out = nn.Conv2d(width, outputs, 1)
 
-    def _layer(self, channels: int, side: int) -> nn.Module:
-        convolution = nn.Conv2d(channels, self.WIDTH, side, padding=side // 2, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(self.WIDTH))
-
-    def forward(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
-        levels = [layer(maps[index]) for layer, index in zip(self.lateral, self._used, strict=True)]
-        merged = levels.pop()
-        for level in reversed(levels):
-            merged = level + resized(merged, level.shape[2:])
-        mixed = self.mix(resized(merged, [side // self._stride for side in size]))
-        if torch.compiler.is_exporting():  # The block below would take seconds to inline.
-            return self.out(mixed)
-        with torch.autocast(mixed.device.type, enabled=False):  # bf16 is too coarse for peaks and box edges.
-            return self.out(mixed.float())
+    def mixed(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
+        merged = self.merged([maps[index] for index in self._used])
+        return self.mix(resized(merged, [side // self._stride for side in size]))
 
 
 def resized(maps: Tensor, size: Any) -> Tensor:
@@ -119,7 +141,11 @@ class Light(CompilableNetwork):
             i for i, step in zip(stages.out_indices, stages.reduction(), strict=True) if step <= max_stride
         ]
         self.encoder = build_encoder(spec, features_only=True, out_indices=fine or stages.out_indices)
-        self.head = FPN(self.encoder, outputs, stride)
+        self.head = self.build_head(self.encoder, outputs, stride)
+
+    @staticmethod
+    def build_head(encoder: Any, outputs: int, stride: int) -> MapHead:
+        return FPN(encoder, outputs, stride)
 
     def compute_maps(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]

@@ -15,7 +15,7 @@ def training_facts(run: Run, outcome: Outcome) -> dict[str, Any]:
     name, config = outcome.findings["method"], outcome.model.config()
     annotated = {sample.row: sample for sample in run.annotated + run.validation}
     unannotated = outcome.taught_by - set(annotated)
-    is_on_frozen = config.architecture != run.settings.network.architecture
+    is_on_frozen = not outcome.encoder and config.architecture != run.settings.network.architecture
     uses_frozen = METHODS[name].needs_frozen_encoder and not is_on_frozen
     return {
         "annotated_slides": len(annotated),
@@ -25,7 +25,9 @@ def training_facts(run: Run, outcome: Outcome) -> dict[str, Any]:
         "pseudo_labels": bool(outcome.pseudo_labels),
         "style_transfer": name.startswith("gan") or StyleSettings.of(run.settings).augment,
         "learnt_from_validation": METHODS[name].learns_from_validation,
-        "encoder": _origin(run.frozen_encoder if is_on_frozen else run.encoder, run) if run.annotated else {},
+        "encoder": _origin(run.frozen_encoder if is_on_frozen else outcome.encoder or run.encoder, run)
+        if run.annotated
+        else {},
         "frozen_encoder": _origin(run.frozen_encoder, run) if uses_frozen else None,
     }
 

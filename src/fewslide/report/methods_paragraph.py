@@ -27,6 +27,7 @@ REFERENCES = {
 METHOD_SOURCES = {"swarm": "weng", "gan": "matsui", "gan-pseudo-label": "matsui"}
 NETWORKS = {
     "light": "a feature pyramid",
+    "compact": "a narrow feature pyramid",
     "voting": "a voting head",
     "unet++": "UNet++",
 }
@@ -66,6 +67,8 @@ class _Writer:
             network = "Ultralytics' network"
         own = self._encoder(config.encoder.model_dump() | self._training.get("encoder", {}))
         sentences.append(f"The model, {metrics['model']}, is {network} {own}.")
+        if teacher := metrics.get("auto", {}).get("teacher"):
+            sentences.append(f"It was distilled from a detector on the encoder {teacher}.")
         frozen = self._training.get("frozen_encoder")
         if opinion := config.second_opinion:
             encoder = self._encoder(frozen or opinion.encoder.model_dump())

@@ -16,7 +16,7 @@ from fewslide.inference.loading import load_model
 from fewslide.models.bundle import WEIGHTS, ModelConfig, model_folder, model_name
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.encoders import Encoder
-from fewslide.study.config import flattened
+from fewslide.study.config import flattened, merged, overridden
 from fewslide.tasks import TASKS
 from fewslide.tasks.base import ContinuingPart
 
@@ -62,8 +62,9 @@ class EarlierModel:
                 f"its task is to {given['task']}, but that of {self.folder} is to {task}. "
                 "Give another model, or train without --from."
             )
-        asked = flattened(TASKS[task].settings.implied_defaults(given)) | flattened(given)
         required = self._part.required_settings(self.config)
+        implied = TASKS[task].settings.implied_defaults(merged(overridden({}, required), given))
+        asked = flattened(implied) | flattened(given)
         conflicts = [
             f"{key} is {asked[key]!r}, but the model needs {value!r}"
             for key, value in required.items()

@@ -82,6 +82,7 @@ def download(
 
 def _encoder_names(settings: Settings, everything: bool) -> list[str]:
     names = [] if settings.network.is_yolo else [settings.network.encoder]
+    names += METHODS[settings.method].further_encoders(settings)
     if everything or METHODS[settings.method].needs_frozen_encoder:
         names.append(settings.encoder)
     if everything:

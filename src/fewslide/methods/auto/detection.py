@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,7 +22,8 @@ from fewslide.tasks.detection.calibration import CALIBRATION
 from fewslide.tasks.detection.detector import Detector, box_rows
 from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
-from fewslide.tasks.samples import Tile
+from fewslide.tasks.detection.settings import COMPACT
+from fewslide.tasks.samples import Tile, rare
 
 DETECTION_DEFAULTS = {"auto": {"windows": 240, "expert_share": 0.6, "step_share": 1.0, "pseudo_share": 0.5}}
 LOGIT_SCALE = 5.0
@@ -41,13 +43,22 @@ class DetectionTeacher(EnsembleTeacher[Experts]):
         grid = max(AUTO_WINDOW, 3 * run.config.overlap), run.config.overlap
         return choose_pool(run, grid), grid
 
+    def load_network(self) -> Model:
+        return self.tuned.load()
+
     def load(self) -> Model:
-        model = self._with_second_opinion(self.tuned.load()) if self.expert_share else self.tuned.load()
+        model = self._with_second_opinion(self.load_network()) if self.expert_share else self.load_network()
         return Model(model.config, SoftLabelDetector(model)) if self.soft else model
 
     def final_model(self, run: Run, like: TrainedModel | None = None) -> TrainedModel:
-        """Return the detector with the experts built in, as it does not learn rare classes from them."""
-        if not self.expert_share:
+        """Return the detector, with the experts built in unless it has learnt what they know.
+
+        The compact detector does so, except for rare classes.
+        """
+        has_learnt = (
+            self.tuned.config().architecture == COMPACT and not rare(np.array(run.plan.class_totals)).any()
+        )
+        if has_learnt or not self.expert_share:
             return self.tuned
 
         def compute(folder: Path) -> None:

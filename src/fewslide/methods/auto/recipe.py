@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from fewslide.cohort.cohort import Cohort
-from fewslide.methods.auto.detection import DETECTION_DEFAULTS, DetectionTeacher
+from fewslide.methods.auto import distillation
+from fewslide.methods.auto.detection import DETECTION_DEFAULTS
 from fewslide.methods.auto.segmentation import ProbeTeacher
 from fewslide.methods.auto.self_training import self_train
 from fewslide.methods.auto.settings import AutoSettings
@@ -28,8 +29,12 @@ def _segment(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
 
 
 def _detect(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
-    heads = voting.Heads(run, features)
-    return voting.self_train(heads) if prefers_voting(heads) else self_train(DetectionTeacher, run, features)
+    heads = voting.Heads(distillation.with_light_detector(run), features)
+    return (
+        voting.self_train(heads)
+        if prefers_voting(heads)
+        else distillation.train_small_object_detector(run, features)
+    )
 
 
 def _work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
@@ -59,4 +64,5 @@ AUTO = Method(
     takes_swarms=True,
     makes_pseudo_labels=True,
     learns_from_validation=True,
+    further_encoders=distillation.teacher_encoders,
 )

@@ -34,7 +34,7 @@ def self_train(kind: type[EnsembleTeacher], run: Run, features: Frozen[PatchFeat
 
     tuned = fit_supervised(run) if run.annotated else _imported_generalist(imported, pool)
     experts, all_experts = kind.fit_experts(run, features, pool)
-    teacher = _with_best_share(
+    teacher = with_best_share(
         kind(tuned, experts, AutoSettings.of(run.settings).expert_share, imported=imported), gate
     )
     labelled = label(teacher, rows[::2])
@@ -70,7 +70,7 @@ def _imported_generalist(imported: Sequence[ImportedExperts], pool: Pool) -> Tra
     return imported[0].generalist
 
 
-def _with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> EnsembleTeacher:
+def with_best_share(teacher: EnsembleTeacher, gate: ValidationGate) -> EnsembleTeacher:
     """Try the experts at half weight, then without them, and keep what validates clearly better."""
     if _only_strokes(gate.run.validation):  # Strokes avoid borders, where the network alone is at its worst.
         return teacher
@@ -86,7 +86,7 @@ def _only_strokes(samples: Sequence[Sample]) -> bool:
     return bool(samples) and all(sample.labels.is_strokes_only for sample in samples)
 
 
-def _pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
+def pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
     """Return the share of pseudo-labelled tiles in a batch.
 
     With imported swarms, the study's own annotations get the share that they would have if all hospitals
@@ -115,5 +115,5 @@ def _fit_student(
     config = start.config()
     if not annotated:  # An imported network is run as this study would run its own.
         config = run.config.model_copy(update={key: getattr(config, key) for key in NETWORK_FIELDS})
-    options |= {"start": start, "config": config, "pseudo_share": _pseudo_share(run, annotated)}
+    options |= {"start": start, "config": config, "pseudo_share": pseudo_share(run, annotated)}
     return run.fit(name, [*annotated, *labelled], changes, **options)

@@ -20,9 +20,10 @@ class YoloSettings(NamedSection):
     flipud: Share = 0.5
 
 
+COMPACT, COMPACT_ENCODER, LIGHT_ENCODER = "compact", "mobilenetv4-s", "resnet18"
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "default": {
-        "network": {"encoder": "resnet18"},
+        "network": {"encoder": LIGHT_ENCODER},
         "pseudo": {"teach_classes": False, "share": 0.3, "step_share": 1.5, "rate_share": 1.0},
         "training": {
             "epochs": 40,
@@ -57,7 +58,16 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 }
 SECTIONS: Sequence[type[NamedSection]] = (YoloSettings,)
 VOTING = "voting"
-ARCHITECTURES: Sequence[str] = ("light", VOTING, "yolov8n", "yolov8s", "yolov8m", "yolov8l", "yolov8x")
+ARCHITECTURES: Sequence[str] = (
+    COMPACT,
+    "light",
+    VOTING,
+    "yolov8n",
+    "yolov8s",
+    "yolov8m",
+    "yolov8l",
+    "yolov8x",
+)
 GRAPH_NETWORKS: Sequence[tuple[str, str]] = ()
 
 
@@ -69,7 +79,21 @@ def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     is_auto = given.get("method", implied.get("method", "auto")) == "auto" and given.get("preset") != "paper"
     if not is_auto and str(given.get("encoder", usual)).strip().lower() != usual:
         implied["network"] = {"encoder": given["encoder"]}  # As in the paper's control.
+    if _asks_for_compact(given, has_own_encoder="network" in implied):
+        implied["network"] = {"architecture": COMPACT, "encoder": COMPACT_ENCODER}
+        implied["training"] = {"frozen_norm": False}  # Its strides differ from those of the pretraining.
     return implied
+
+
+def _asks_for_compact(given: Mapping[str, Any], has_own_encoder: bool) -> bool:
+    """The compact detector is the default, unless the study chooses an encoder or freezes it."""
+    network = given.get("network", {})
+    if not isinstance(network, Mapping):
+        return False
+    if "architecture" in network:
+        return network["architecture"] == COMPACT
+    chooses = has_own_encoder or network.get("encoder", COMPACT_ENCODER) != COMPACT_ENCODER
+    return not (chooses or network.get("frozen") or given.get("preset") == "paper")
 
 
 def check(settings: Settings) -> None:
