@@ -41,13 +41,15 @@ def converted(tmp_path_factory):
 def conversions(converted, monkeypatch, tmp_path):
     """Counts the conversions into an empty cache."""
     monkeypatch.setenv(graph_cache.CACHE_VARIABLE, str(tmp_path / "cache"))
-    monkeypatch.setattr(compiled, "whole_graph", Mock(return_value=converted[1].graph))
+    monkeypatch.setattr(
+        compiled, "graphs_of", Mock(return_value={"scores": converted[1].graphs["scores"].model})
+    )
     monkeypatch.setattr(loading, "load_model", Mock(return_value=converted[2]))
-    return compiled.whole_graph
+    return compiled.graphs_of
 
 
 def scores(model, *sizes):
-    with GraphRunner(model.graph, FP32).running([], 0) as (infer, _):
+    with GraphRunner(model, FP32).running([], 0) as (infer, _):
         return [infer(noise(size)[None])[0] for size in sizes]
 
 
@@ -110,13 +112,13 @@ def test_a_copy_shares_a_graph_but_other_weights_and_releases_do_not(
 
 
 def test_the_graph_used_longest_ago_makes_room(converted, conversions, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph_cache, "MAX_GRAPHS", 2)
+    monkeypatch.setattr(graph_cache, "MAX_MODELS", 2)
     for time, key in enumerate("ab"):
-        graph_cache.cache_graph(key, converted[1].graph)
+        graph_cache.cache_graphs(key, conversions())
         os.utime(tmp_path / f"cache/graphs/{key}.graph.zip", (time, time))
-    assert graph_cache.cached_graph("a")
-    graph_cache.cache_graph("c", converted[1].graph)
-    assert [key for key in "abc" if graph_cache.cached_graph(key)] == ["a", "c"]
+    assert graph_cache.cached_graphs("a")
+    graph_cache.cache_graphs("c", conversions())
+    assert [key for key in "abc" if graph_cache.cached_graphs(key)] == ["a", "c"]
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_bytes(b"damaged")])

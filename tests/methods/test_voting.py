@@ -11,8 +11,8 @@ from helpers import TINY, read_shapes, short_curves
 import fewslide
 from fewslide.annotations.labels import Boxes
 from fewslide.models.bundle import read_config
-from fewslide.tasks.detection.detector import Objects
-from fewslide.tasks.detection.voting_detector import _elected
+from fewslide.tasks.detection.objects import Objects
+from fewslide.tasks.detection.votes import _elected
 from fewslide.tasks.detection.voting_loss import _targets
 from fewslide.tasks.samples import Tile
 

@@ -17,7 +17,7 @@ from fewslide.models.device import Device
 from fewslide.models.encoder_graph import encoder_graph
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.features import PatchFeatures, _int8_graphs
-from fewslide.models.openvino import Graph, import_openvino, operators
+from fewslide.models.openvino import Graph, Setup, import_openvino, operators
 from fewslide.models.tile_encoder import encode_tiles
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.detection.voting_detector import VotingDetector
@@ -44,7 +44,7 @@ def applied(linear, tokens, weight, bias):
     """What a layer of `int8` makes of (N, in) tokens."""
     given = operators.parameter([1, tokens.shape[1], -1, 1], np.float32)
     graph = Graph(import_openvino().Model([linear(given, weight, bias)], [given]))
-    return graph.compiled(Device("cpu", False), 1)(tokens.T.copy()[None, :, :, None])[0][0, :, :, 0].T
+    return graph.run(tokens.T[None, :, :, None], Setup(Device("cpu", False), 1))[0, :, :, 0].T
 
 
 @pytest.mark.parametrize("linear", [int8.linear, int8.linear_after_gelu])

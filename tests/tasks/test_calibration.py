@@ -6,8 +6,8 @@ from helpers import config
 from fewslide.annotations.labels import Boxes
 from fewslide.study.validation import choose_validation
 from fewslide.tasks.detection.calibration import calibrated, caveats
-from fewslide.tasks.detection.detector import Objects, box_rows
 from fewslide.tasks.detection.matching import Matches
+from fewslide.tasks.detection.objects import Objects, box_rows
 from fewslide.tasks.detection.stitching import boxes_from
 
 

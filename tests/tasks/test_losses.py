@@ -7,7 +7,7 @@ from helpers import noise
 
 from fewslide.annotations.labels import Boxes
 from fewslide.tasks import TASKS
-from fewslide.tasks.detection.detector import Cells
+from fewslide.tasks.detection.objects import Cells
 from fewslide.tasks.detection.training import _targets
 from fewslide.tasks.samples import Tile
 from fewslide.tasks.segmentation.soft_labels import dithered

@@ -17,7 +17,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 from fewslide.stages.cache import Stages
 from fewslide.tasks.detection import scores, training, voting_loss
-from fewslide.tasks.detection.detector import Cells
+from fewslide.tasks.detection.objects import Cells
 from fewslide.tasks.samples import Tile
 
 TUMOR, REJECTED = shapely.box(10, 10, 30, 30), shapely.box(60, 10, 80, 30)

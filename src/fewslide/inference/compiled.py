@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.export import ExportedProgram
+from torch import Tensor
 
-from fewslide.models.bundle import SIDE_MULTIPLE
+from fewslide.models.conversion import ConversionError, converted
 from fewslide.models.device import Device, release_freed_memory
+from fewslide.models.graph_cache import Graphs
 from fewslide.models.networks import CompilableNetwork, CompiledForward, Network
-from fewslide.models.openvino import Graph, import_openvino
+from fewslide.models.openvino import Graph, Setup
 from fewslide.progress import say
 
 WORTHWHILE_PIXELS = 32_000_000
@@ -48,59 +46,29 @@ class Compiler:
             release_freed_memory()
 
 
-class _Maps(nn.Module):
-    def __init__(self, network: CompilableNetwork) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.network.compute_maps(pixels.permute(0, 3, 1, 2))
-
-
-class _Scores(nn.Module):
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.network.dense(pixels.float().permute(0, 3, 1, 2) / 255)[0]
-
-
-def whole_graph(network: Network) -> Any:
-    """Return OpenVINO's graph from (1, H, W, 3) uint8 pixels to class scores, or None if it has none."""
-    sides = {axis: SIDE_MULTIPLE * torch.export.Dim(f"side{axis}", min=2) for axis in (1, 2)}
-    example = torch.zeros(1, 3 * SIDE_MULTIPLE, 4 * SIDE_MULTIPLE, 3, dtype=torch.uint8)
-    return _converted(
-        lambda: torch.export.export(_Scores(network).eval(), (example,), dynamic_shapes=(sides,)),
-        [1, -1, -1, 3],
-        np.uint8,
-    )
+def graphs_of(network: Network) -> Graphs | None:
+    """Return the graphs that run the network without PyTorch, or None if OpenVINO cannot convert it."""
+    return _unless_unconvertible(network.eval().graphs)
 
 
 def _compiled(network: CompilableNetwork, side: int, device: Device) -> CompiledForward | None:
-    shape = [1, side, side, 3]
-
-    def export() -> ExportedProgram:
-        program = torch.export.export(_Maps(network).eval(), (torch.zeros(shape),))
-        # This inlines the blocks that turn autocast off, in which OpenVINO mixes up the weights.
-        return program.run_decompositions({})
-
-    graph = _converted(export, shape, np.float32)
-    if graph is None:
+    model = _unless_unconvertible(
+        lambda: converted(network, network.compute_maps, torch.zeros(1, side, side, 3))
+    )
+    if model is None:
         return None
-    compiled = Graph(graph).compiled(device, device.streams)
+    graph, setup = Graph(model), Setup(device, device.streams)
 
     def run(images: Tensor) -> Tensor:
-        return torch.from_numpy(compiled(images.permute(0, 2, 3, 1).contiguous().numpy())[0])
+        return torch.from_numpy(graph.run(images.permute(0, 2, 3, 1).numpy(), setup))
 
     return CompiledForward((1, 3, side, side), run)
 
 
-def _converted(export: Callable[[], ExportedProgram], shape: list[int], dtype: type) -> Any:
-    openvino = import_openvino()
+def _unless_unconvertible[T](convert: Callable[[], T]) -> T | None:
     try:
-        with torch.inference_mode(False), torch.no_grad():
-            return openvino.convert_model(export(), input=[(shape, openvino.Type(dtype))])
-    except RuntimeError, openvino.frontend.OpConversionFailure:
+        with torch.inference_mode(False):
+            return convert()
+    except ConversionError:
         say("Note: OpenVINO lacks a layer of this network, so it runs in PyTorch, which is slower.")
         return None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fewslide.inference.compiled import Compiler
-from fewslide.inference.graph import Infer
+from fewslide.inference.graph import Infer, whole_windows
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
 from fewslide.slides.grid import Window
@@ -22,7 +22,7 @@ class NetworkRunner:
 
     @contextmanager
     def running(self, batches: Sequence[Sequence[Window]], confidence: float) -> Iterator[tuple[Infer, int]]:
-        whole = sum(window[2:] == (self._side, self._side) for batch in batches for window in batch)
+        whole = whole_windows(batches, self._side)
         with self._compiler.serving(whole), self._device.in_streams(len(batches)) as threads:
             yield partial(self._infer, confidence), threads
 

@@ -37,7 +37,7 @@ class Predictor:
         self.config, self.task, self._device = model.config, TASKS[model.config.task], device
         self._runner: Runner
         if isinstance(model, GraphModel):
-            self._runner = GraphRunner(model.graph, device)
+            self._runner = GraphRunner(model, device)
         else:
             from fewslide.inference.network_runner import NetworkRunner  # It imports PyTorch.
 

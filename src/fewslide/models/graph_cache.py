@@ -12,29 +12,32 @@ from fewslide.files import atomic
 from fewslide.models.openvino import import_openvino
 
 CACHE_VARIABLE = "FEWSLIDE_CACHE"
-MAX_GRAPHS = 16
-"""The default segmenter's graph has 15 MB."""
-_FILES = "graph.xml", "graph.bin"
+MAX_MODELS = 16
+"""The graphs of a default model have up to 25 MB."""
+_NAMES, _SUFFIXES = "names.txt", (".xml", ".bin")
+
+type Graphs = dict[str, Any]
+"""The OpenVINO graphs of one model, by name."""
 
 
-def cached_graph(key: str) -> Any:
-    """Return the graph, or None if it is missing or fails its archive's checksums."""
+def cached_graphs(key: str) -> Graphs | None:
+    """Return the graphs, or None if they are missing or fail their archive's checksums."""
     try:
-        graph = _unpacked(_path(key).read_bytes())
+        graphs = _unpacked(_path(key).read_bytes())
     except Exception:  # zipfile has a different error for each kind of damage.
         return None
     with suppress(OSError):
         os.utime(_path(key))
-    return graph
+    return graphs
 
 
-def cache_graph(key: str, graph: Any) -> Any:
-    """Keep the graph, and return it as `cached_graph` will. Saving changes its output's last digit."""
+def cache_graphs(key: str, graphs: Graphs) -> Graphs:
+    """Keep the graphs, and return them as `cached_graphs` will. Saving changes an output's last digit."""
     with suppress(OSError, RuntimeError):  # OpenVINO raises the second, as does a lack of a home.
-        archive = _packed(graph)
-        graph = _unpacked(archive)
+        archive = _packed(graphs)
+        graphs = _unpacked(archive)
         _store(_path(key), archive)
-    return graph
+    return graphs
 
 
 def _store(path: Path, archive: bytes) -> None:
@@ -43,22 +46,28 @@ def _store(path: Path, archive: bytes) -> None:
     with atomic(path) as temporary:
         temporary.write_bytes(archive)
     by_use = sorted(path.parent.glob("*.graph.zip"), key=lambda other: other.stat().st_mtime_ns)
-    for old in by_use[:-MAX_GRAPHS]:
+    for old in by_use[:-MAX_MODELS]:
         old.unlink()
 
 
-def _packed(graph: Any) -> bytes:
+def _packed(graphs: Graphs) -> bytes:
     packed = io.BytesIO()
     with TemporaryDirectory() as saved, zipfile.ZipFile(packed, "w") as archive:
-        import_openvino().save_model(graph, Path(saved, _FILES[0]), compress_to_fp16=False)
-        for name in _FILES:
-            archive.write(Path(saved, name), name)
+        archive.writestr(_NAMES, " ".join(graphs))
+        for name, graph in graphs.items():
+            import_openvino().save_model(graph, Path(saved, f"{name}.xml"), compress_to_fp16=False)
+            for suffix in _SUFFIXES:
+                archive.write(Path(saved, name + suffix), name + suffix)
     return packed.getvalue()
 
 
-def _unpacked(packed: bytes) -> Any:
+def _unpacked(packed: bytes) -> Graphs:
+    core = import_openvino().Core()
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        return import_openvino().Core().read_model(*map(archive.read, _FILES))
+        return {
+            name: core.read_model(*(archive.read(name + suffix) for suffix in _SUFFIXES))
+            for name in archive.read(_NAMES).decode().split()
+        }
 
 
 def _path(key: str) -> Path:

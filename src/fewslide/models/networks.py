@@ -48,6 +48,10 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def graphs(self) -> dict[str, Any]:
+        """Return the OpenVINO graphs that the task's `graphs.inference` runs, by name."""
+        raise NotImplementedError
+
 
 class CompiledForward(NamedTuple):
     """A compiled `compute_maps`, for images of one shape."""
@@ -95,10 +99,7 @@ class MapHead(nn.Module):
 
     def forward(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
         mixed = self.mixed(maps, size)
-        if torch.compiler.is_exporting():  # The block below would take seconds to inline.
-            return self.out(mixed)
-        with torch.autocast(mixed.device.type, enabled=False):  # bf16 is too coarse for peaks and box edges.
-            return self.out(mixed.float())
+        return in_fp32(self.out, mixed)
 
 
 class FPN(MapHead):
@@ -120,6 +121,14 @@ class FPN(MapHead):
     def mixed(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
         merged = self.merged([maps[index] for index in self._used])
         return self.mix(resized(merged, [side // self._stride for side in size]))
+
+
+def in_fp32(layer: nn.Module, maps: Tensor) -> Tensor:
+    """Apply a network's last layer without autocast, since bf16 is too coarse for peaks and box edges."""
+    if torch.compiler.is_exporting():  # The block below would take seconds to inline.
+        return layer(maps)
+    with torch.autocast(maps.device.type, enabled=False):
+        return layer(maps.float())
 
 
 def resized(maps: Tensor, size: Any) -> Tensor:

@@ -4,14 +4,16 @@ import sys
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fewslide.models.device import Device
 
-type Program = Callable[[np.ndarray], list[np.ndarray]]
-"""A compiled graph, from its input to its outputs."""
+CONVERTIBLE_ENCODERS = "efficientnet_", "resnet", "mobilenetv"
+"""How the names start of the encoders that are known to convert rightly for images of any size."""
+
+type _Program = Callable[[np.ndarray], list[np.ndarray]]
 
 
 def import_openvino() -> Any:
@@ -36,26 +38,41 @@ def has_bf16() -> bool:
     return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
+class Setup(NamedTuple):
+    """How a graph is compiled."""
+
+    device: Device
+    streams: int
+    """How many threads can run it at once, each on its share of the cores."""
+    usual_shape: tuple[int, ...] | None = None
+    """Inputs of this shape get a program of their own, which is faster than that for any shape."""
+
+
 class Graph:
-    """An OpenVINO model with one input, and the programs that have been compiled from it."""
+    """An OpenVINO model with one input. It is compiled on first use."""
 
     def __init__(self, model: Any) -> None:
         self.model, self._lock = model, threading.Lock()
-        self._programs: dict[Any, Program] = {}
+        self._programs: dict[Setup, _Program] = {}
 
-    def compiled(self, device: Device, streams: int, shape: tuple[int, ...] | None = None) -> Program:
-        """Return a program that `streams` threads can run at once. A fixed `shape` makes it faster."""
-        key = device, streams, shape
+    def run(self, values: np.ndarray, setup: Setup) -> np.ndarray:
+        """Return the first output."""
+        return self.outputs(values, setup)[0]
+
+    def outputs(self, values: np.ndarray, setup: Setup) -> list[np.ndarray]:
+        if values.shape != setup.usual_shape:
+            setup = setup._replace(usual_shape=None)
         with self._lock:
-            if key not in self._programs:
-                model = self.model.clone()
-                if shape:
-                    model.reshape(list(shape))
-                self._programs[key] = _compile(model, device, streams)
-            return self._programs[key]
+            if setup not in self._programs:
+                self._programs[setup] = _compile(self.model, setup)
+        return self._programs[setup](np.ascontiguousarray(values))
 
 
-def _compile(model: Any, device: Device, streams: int) -> Program:
+def _compile(model: Any, setup: Setup) -> _Program:
+    device, streams, shape = setup
+    if shape:
+        model = model.clone()
+        model.reshape(list(shape))
     options = {
         "INFERENCE_PRECISION_HINT": "bf16" if device.bf16 else "f32",
         "INFERENCE_NUM_THREADS": device.threads,

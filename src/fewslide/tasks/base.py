@@ -14,6 +14,7 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.models.colours import Colour, class_colours
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.lazy import LazyModule
+from fewslide.models.openvino import Graph, Setup
 from fewslide.slides.grid import Bounds, Window
 from fewslide.slides.rasters import Area, Raster
 from fewslide.slides.slide import Slide, View
@@ -100,11 +101,6 @@ class SettingsPart(Protocol):
     """What each preset changes in the defaults of `Settings`."""
     SECTIONS: Sequence[type[NamedSection]]
     ARCHITECTURES: Sequence[str]
-    GRAPH_NETWORKS: Sequence[tuple[str, str]]
-    """The architectures, each with an encoder, that a CPU runs as one graph and without PyTorch.
-
-    Their `dense` gives what `infer` does, and is known to convert rightly for images of any size.
-    """
 
     def implied_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the defaults that follow from the settings which a user gave."""
@@ -159,6 +155,22 @@ class NetworksPart(Protocol):
 
     def build(self, config: ModelConfig) -> Network:
         """Return the model's network, with random weights."""
+
+
+type InferWindow = Callable[[np.ndarray], np.ndarray]
+"""Takes (1, H, W, 3) uint8 pixels, and returns what `Network.infer` does for that image."""
+
+
+class GraphsPart(Protocol):
+    """How a CPU predicts with a saved model. It imports no PyTorch."""
+
+    def has_graphs(self, config: ModelConfig) -> bool:
+        """Return whether the model's `Network.graphs` are known to be right for images of any size."""
+
+    def inference(
+        self, config: ModelConfig, graphs: Mapping[str, Graph], setup: Setup, confidence: float
+    ) -> InferWindow:
+        """Return a function for the windows of one slide, which several threads may call at once."""
 
 
 class TrainingPart(Protocol):
@@ -324,6 +336,7 @@ class Task:
     settings: SettingsPart
     labels: LabelsPart
     networks: NetworksPart
+    graphs: GraphsPart
     training: TrainingPart
     continuing: ContinuingPart
     stitching: StitchingPart

@@ -19,8 +19,9 @@ from fewslide.models.networks import Network
 from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
 from fewslide.tasks.detection.calibration import CALIBRATION
-from fewslide.tasks.detection.detector import Detector, box_rows
+from fewslide.tasks.detection.detector import Detector
 from fewslide.tasks.detection.light_detector import LightDetector
+from fewslide.tasks.detection.objects import box_rows
 from fewslide.tasks.detection.second_opinion import WithSecondOpinion
 from fewslide.tasks.detection.settings import COMPACT
 from fewslide.tasks.samples import Tile, rare

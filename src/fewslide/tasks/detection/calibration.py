@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
@@ -50,6 +49,8 @@ def count_shifts(matches: Matches, confidence: float, distinct: np.ndarray) -> n
     objects moves only part of the way, and one with none stays where it is.
     """
     objects = np.unique(matches.objects, return_inverse=True)[1]
+    from scipy.special import logit  # Slow to import, and `predict` does without it.
+
     logits = np.full((objects.max() + 1, len(matches.truth)), -1e3)
     logits[objects, matches.classes] = logit(matches.scores.clip(1e-9, 1 - 1e-9))
     shifts = np.zeros(len(matches.truth))

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from fewslide.models.bundle import OpinionSpec
 from fewslide.models.features import PatchFeatures
-from fewslide.tasks.detection.detector import RUNNERS_UP_BELOW, Detector, Objects
+from fewslide.tasks.detection.detector import Detector
 from fewslide.tasks.detection.light_detector import LightDetector
+from fewslide.tasks.detection.objects import RUNNERS_UP_BELOW, Objects
 
 SIZE_PRIOR = 200
 """A class with this many annotated objects gets half of the correction to its size."""

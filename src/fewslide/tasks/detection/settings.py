@@ -68,7 +68,6 @@ ARCHITECTURES: Sequence[str] = (
     "yolov8l",
     "yolov8x",
 )
-GRAPH_NETWORKS: Sequence[tuple[str, str]] = ()
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:

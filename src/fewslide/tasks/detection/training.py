@@ -12,9 +12,9 @@ from torchvision.ops import generalized_box_iou_loss
 from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.tasks.base import Sizes
-from fewslide.tasks.detection.detector import Cells
 from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.matching import objects_of
+from fewslide.tasks.detection.objects import Cells
 from fewslide.tasks.samples import Sample, Tile, rare
 
 STRIDE = LightDetector.STRIDE

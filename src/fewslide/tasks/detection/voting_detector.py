@@ -1,24 +1,25 @@
 """A detector of large objects: a small head on a frozen encoder, in which every cell of an object votes."""
 
-import math
+from typing import Any
 
-import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fewslide.models.conversion import grid_graph
+from fewslide.models.encoder_graph import encoder_graph
 from fewslide.models.features import PatchFeatures
-from fewslide.tasks.detection.detector import Cells, Detector, Objects, cell_centres
+from fewslide.models.int8 import int8_available
+from fewslide.models.networks import in_fp32
+from fewslide.tasks.detection.detector import Detector
+from fewslide.tasks.detection.objects import Cells, Maps, Objects
+from fewslide.tasks.detection.votes import voted_objects
 
 SUBCELLS = 2
 """Each patch of the encoder is split into this many cells along each side."""
 WIDTH = 96
 DILATIONS = (1, 2, 4)
 DROPOUT = 0.3
-LEAST_VOTE = 0.05
-"""The objectness below which a cell does not vote."""
-AGREEING_IOU = 0.4
 
 
 class VotingHead(nn.Module):
@@ -42,25 +43,30 @@ class VotingHead(nn.Module):
 
     def forward(self, features: Tensor, size: tuple[int, int]) -> Cells:
         """`features` are (B, D, h, w), of images whose width and height are `size`."""
-        hidden = functional.gelu(self.narrow(self.dropout((features - self.mean) / self.deviation)))
-        for layer in self.context:
-            hidden = hidden + functional.gelu(layer(hidden))
-        with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse for box edges.
-            maps = functional.pixel_shuffle(self.out(hidden.float()), SUBCELLS)
-            return Cells.decoded(maps, _stride(maps.shape[2:], size), self.usual_size, self._classes)
+        return self._read(features, size).cells()
 
     def objects(self, features: Tensor, size: tuple[int, int]) -> Objects:
         """Return the objects of one image, from its (D, h, w) features."""
-        cells = self(features[None], size)
-        stride, objectness = _stride(cells.boxes.shape[1:3], size), cells.objectness_logits[0].sigmoid()
-        voting = objectness > LEAST_VOTE
-        votes = Objects(
-            cells.boxes[0][voting],
-            objectness[voting],
-            cells.class_logits[0][voting].softmax(1),
-            cells.radii[0][voting],
-        )
-        return _elected(votes, cell_centres(cells.boxes, stride)[voting], math.prod(stride))
+        return voted_objects(self._read(features[None], size))
+
+    def graphs(self) -> dict[str, Any]:
+        """Return the head as two graphs. The first takes each cell alone, so it can follow each tile."""
+        return {
+            "narrow": grid_graph(self, lambda grid: self._narrowed(grid).permute(0, 2, 3, 1), len(self.mean)),
+            "head": grid_graph(self, lambda hidden: (self._maps(hidden), self.usual_size.clone()), WIDTH),
+        }
+
+    def _read(self, features: Tensor, size: tuple[int, int]) -> Maps:
+        values = self._maps(self._narrowed(features)).permute(0, 2, 3, 1)
+        return Maps(values, size, self.usual_size, self._classes)
+
+    def _narrowed(self, features: Tensor) -> Tensor:
+        return functional.gelu(self.narrow(self.dropout((features - self.mean) / self.deviation)))
+
+    def _maps(self, hidden: Tensor) -> Tensor:
+        for layer in self.context:
+            hidden = hidden + functional.gelu(layer(hidden))
+        return functional.pixel_shuffle(in_fp32(self.out, hidden), SUBCELLS)
 
 
 class VotingDetector(Detector):
@@ -79,58 +85,10 @@ class VotingDetector(Detector):
 
     def objects(self, images: Tensor, least: float) -> list[Objects]:
         found = (self.head.objects(own, (images.shape[3], images.shape[2])) for own in self._encoded(images))
-        return [Objects(*(column[own.objectness >= least] for column in own)) for own in found]
+        return [own.chosen(own.objectness >= least) for own in found]
+
+    def graphs(self) -> dict[str, Any]:
+        return {"encoder": encoder_graph(self.features, int8_available()), **self.head.graphs()}
 
     def _encoded(self, images: Tensor, *, exact: bool = False) -> Tensor:
         return self.joined(torch.stack([self.features(image, exact=exact) for image in images]))
-
-
-def _stride(grid: tuple[int, ...], size: tuple[int, int]) -> tuple[float, float]:
-    return size[0] / grid[1], size[1] / grid[0]
-
-
-def _elected(votes: Objects, places: Tensor, cell_area: float) -> Objects:
-    """Average the votes that agree into one object each.
-
-    An object's objectness joins that of its surest cell with the share of its area that voted for it.
-    """
-    arrays = (column.detach().cpu().numpy() for column in (votes.boxes, votes.objectness, places))
-    leaders, owners = (torch.from_numpy(indices).to(places.device) for indices in _groups(*arrays))
-    votes_for, counted = owners[owners >= 0], Objects(*(column[owners >= 0] for column in votes))
-
-    def total(values: Tensor) -> Tensor:
-        return values.new_zeros(len(leaders), values.shape[1]).index_add(0, votes_for, values)
-
-    weights = counted.objectness[:, None].square()
-    boxes, probabilities, radii = (
-        total(column * weights) / total(weights)
-        for column in (counted.boxes, counted.probabilities, counted.radii)
-    )
-    # A cell's target falls from 1 at the centre to 0 at the edge of the ellipse, with a mean of a half.
-    unanimous = ((boxes[:, 2:] - boxes[:, :2]).prod(1) * math.pi / 8 / cell_area).clamp(min=1)
-    support = (total(counted.objectness[:, None])[:, 0] / unanimous).clamp(max=1)
-    return Objects(boxes, (votes.objectness[leaders] * support).sqrt(), probabilities, radii)
-
-
-def _groups(boxes: np.ndarray, objectness: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the surest vote of each group, and each vote's group or -1.
-
-    The cells inside a group's ellipse are spent even if they disagree, so one object gives one detection.
-    """
-    owners, is_free, leaders = np.full(len(boxes), -1), np.ones(len(boxes), bool), list[int]()
-    tree, sizes = KDTree(places), boxes[:, 2:] - boxes[:, :2]
-    for leader in np.argsort(-objectness, kind="stable").tolist():
-        if not is_free[leader]:
-            continue
-        near = np.array(tree.query_ball_point(places[leader], sizes[leader].max()))
-        near = near[is_free[near]]
-        shared = np.minimum(boxes[near, 2:], boxes[leader, 2:]) - np.maximum(
-            boxes[near, :2], boxes[leader, :2]
-        )
-        overlap = shared.clip(0).prod(axis=1)
-        agreeing = near[overlap >= AGREEING_IOU * (sizes[near].prod(axis=1) + sizes[leader].prod() - overlap)]
-        box = np.average(boxes[agreeing], axis=0, weights=objectness[agreeing] ** 2)
-        inside = np.square((2 * places[near] - box[:2] - box[2:]) / (box[2:] - box[:2])).sum(axis=1) < 1
-        owners[agreeing], is_free[agreeing], is_free[near[inside]] = len(leaders), False, False
-        leaders.append(leader)
-    return np.array(leaders, np.int64), owners

@@ -11,7 +11,7 @@ from torchvision.ops import generalized_box_iou_loss
 
 from fewslide.annotations.labels import Boxes
 from fewslide.slides.rasters import UNLABELLED
-from fewslide.tasks.detection.detector import Cells
+from fewslide.tasks.detection.objects import Cells
 from fewslide.tasks.detection.training import known_classes, outline_loss
 from fewslide.tasks.samples import Tile
 

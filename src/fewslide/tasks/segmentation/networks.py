@@ -1,11 +1,13 @@
 """The segmenters. Each gives (B, C, H, W) logits."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
+from fewslide.models.conversion import window_graph
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.networks import CompilableNetwork, Light, Network, Normalise, resized
 
@@ -20,6 +22,9 @@ class Segmenter(CompilableNetwork):
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         return (self(images).float().softmax(1),)
+
+    def graphs(self) -> dict[str, Any]:
+        return {"scores": window_graph(self, self.dense)}
 
 
 class LightSegmenter(Light, Segmenter):

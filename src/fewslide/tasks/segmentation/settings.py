@@ -35,7 +35,6 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 }
 SECTIONS: Sequence[type[NamedSection]] = ()
 ARCHITECTURES: Sequence[str] = ("light", "unet++")
-GRAPH_NETWORKS: Sequence[tuple[str, str]] = (("light", "efficientnet_b0"),)
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:

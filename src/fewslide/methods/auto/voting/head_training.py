@@ -15,8 +15,8 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.models.device import Device
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.tasks.detection import voting_loss
-from fewslide.tasks.detection.detector import box_rows
 from fewslide.tasks.detection.matching import Matches, first_choices
+from fewslide.tasks.detection.objects import box_rows
 from fewslide.tasks.detection.scores import compare_tile
 from fewslide.tasks.detection.stitching import boxes_from
 from fewslide.tasks.detection.voting_detector import VotingHead

@@ -20,7 +20,9 @@ from fewslide.methods.base import Outcome
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import CONFIG, Model, ModelConfig
 from fewslide.models.device import on_cpu
-from fewslide.models.features import TILE, Frozen, PatchFeatures
+from fewslide.models.encoder_graph import has_graph
+from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.models.tile_encoder import TILE
 from fewslide.progress import say
 from fewslide.runs.fitting import TrainedModel, save_history
 from fewslide.runs.run import Run
@@ -79,7 +81,11 @@ class Heads:
     @cached_property
     def config(self) -> ModelConfig:
         run, scale, given = self.run, self.bank.scale, self.run.settings.prediction
-        overlap = 32 * math.ceil(run.config.overlap / scale / 32) if given.overlap is None else given.overlap
+        # Windows that overlap by whole tiles share them, and a graph then encodes each once.
+        step = TILE if has_graph(run.frozen_encoder.spec) else 32
+        overlap = (
+            step * math.ceil(run.config.overlap / scale / step) if given.overlap is None else given.overlap
+        )
         window = given.window or TILE * max(WINDOW_TILES, math.ceil(4 * overlap / TILE))
         changes = {
             "architecture": VOTING,
