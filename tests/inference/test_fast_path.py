@@ -85,6 +85,17 @@ def test_other_networks_compile_to_the_same_maps(task, architecture, encoder, mo
         torch.testing.assert_close(network.maps(images), network.compute_maps(images), rtol=1e-3, atol=1e-3)
 
 
+def test_unet_plus_plus_gives_the_same_scores_when_folded():
+    torch.manual_seed(0)
+    settings = config(architecture="unet++", encoder=EncoderSpec(architecture="test_efficientnet"))
+    network, images = blank_model(settings).network, EAGER.images(noise((96, 64))[None])
+    torch.optim.swa_utils.update_bn([images], network)
+    with torch.no_grad():
+        own = network.eval()(images)
+        torch.testing.assert_close(network.folded()(images), own, rtol=1e-3, atol=1e-3)
+    assert own.std() > 0.01
+
+
 def test_windows_in_batches_give_the_same_result(tmp_path, monkeypatch):
     slide, model = pyramid(tmp_path / "a.tif", noise((900, 500))), blank_model(config())
     one = Predictor(model, EAGER).predict(slide, find_tissue(slide, False))

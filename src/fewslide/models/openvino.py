@@ -10,8 +10,8 @@ import numpy as np
 
 from fewslide.models.device import Device
 
-CONVERTIBLE_ENCODERS = "efficientnet_", "resnet", "mobilenetv"
-"""How the names start of the encoders that are known to convert rightly for images of any size."""
+CONVERTIBLE_ENCODERS = "efficientnet_b0", "mobilenetv4_conv_small", "resnet18", "resnet50"
+"""Those known to convert rightly for images of any size. benchmarks/agreement.py can check another."""
 
 type _Program = Callable[[np.ndarray], list[np.ndarray]]
 

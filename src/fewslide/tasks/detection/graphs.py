@@ -20,7 +20,7 @@ def has_graphs(config: ModelConfig) -> bool:
     if config.architecture == VOTING:
         return has_graph(config.encoder)
     is_plain = config.architecture in (COMPACT, "light") and not config.second_opinion
-    return is_plain and config.encoder.architecture.startswith(CONVERTIBLE_ENCODERS)
+    return is_plain and config.encoder.architecture in CONVERTIBLE_ENCODERS
 
 
 def inference(

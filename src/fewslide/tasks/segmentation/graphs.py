@@ -8,7 +8,7 @@ from fewslide.tasks.base import InferWindow
 
 
 def has_graphs(config: ModelConfig) -> bool:
-    return config.encoder.architecture.startswith(CONVERTIBLE_ENCODERS)
+    return config.encoder.architecture in CONVERTIBLE_ENCODERS
 
 
 def inference(

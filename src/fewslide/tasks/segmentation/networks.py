@@ -1,5 +1,6 @@
 """The segmenters. Each gives (B, C, H, W) logits."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from fewslide.models.bundle import ModelConfig
 from fewslide.models.conversion import window_graph
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.networks import CompilableNetwork, Light, Network, Normalise, resized
+from fewslide.tasks.segmentation.folding import FoldedBlock
 
 OUTPUT_NAMES: Sequence[str] = ("scores",)
 
@@ -60,6 +62,15 @@ class UnetPlusPlus(Segmenter):
     def compute_maps(self, images: Tensor) -> Tensor:
         images = self.normalise(images)
         return self.head(self.decoder([images, *self.encoder(images)]))
+
+    def graphs(self) -> dict[str, Any]:
+        return Segmenter.graphs(self.folded())
+
+    def folded(self) -> UnetPlusPlus:
+        """Return a copy that gives the same scores faster, and cannot be trained."""
+        twin = copy.deepcopy(self).eval()
+        twin.decoder.blocks.update({name: FoldedBlock(own) for name, own in twin.decoder.blocks.items()})
+        return twin
 
 
 def build(config: ModelConfig) -> Network:
