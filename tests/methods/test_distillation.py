@@ -107,7 +107,7 @@ def test_auto_ships_the_student_alone_unless_a_class_is_rare_or_the_student_fall
 
     monkeypatch.setattr(ValidationGate, "score", lambda *_: None)
     assert shipped(run) == ("compact", False)
-    assert shipped(run, totals=(99, 99, 99, 1)) == ("compact", True)
+    assert shipped(run, totals=(99, 99, 99, 1)) == ("light", True)
     assert shipped(replace(run, unannotated=[])) == ("light", True)
     monkeypatch.setattr(
         ValidationGate, "score", lambda _, model, *__: getattr(model, "name", "") != "Student"

@@ -56,9 +56,7 @@ class DetectionTeacher(EnsembleTeacher[Experts]):
 
         The compact detector does so, except for rare classes.
         """
-        has_learnt = (
-            self.tuned.config().architecture == COMPACT and not rare(np.array(run.plan.class_totals)).any()
-        )
+        has_learnt = self.tuned.config().architecture == COMPACT and not has_rare_class(run)
         if has_learnt or not self.expert_share:
             return self.tuned
 
@@ -84,6 +82,10 @@ class DetectionTeacher(EnsembleTeacher[Experts]):
         network.probe.load_state_dict({"weight": LOGIT_SCALE * weight, "bias": LOGIT_SCALE * bias})
         # The network's own shifts do not hold for the pair.
         return Model(tuned.config.model_copy(update={"second_opinion": spec, "class_shifts": []}), network)
+
+
+def has_rare_class(run: Run) -> bool:
+    return bool(rare(np.array(run.plan.class_totals)).any())
 
 
 def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fewslide.files import digest
-from fewslide.methods.auto.detection import DetectionTeacher
+from fewslide.methods.auto.detection import DetectionTeacher, has_rare_class
 from fewslide.methods.auto.self_training import pseudo_share, self_train, with_best_share
 from fewslide.methods.auto.settings import AutoSettings
 from fewslide.methods.auto.validation_gate import ValidationGate
@@ -64,10 +64,10 @@ def student_share(settings: Settings, plan: Plan) -> float:
 
 
 def train_small_object_detector(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
-    """Distil where that works. Otherwise self-train the teacher's own network."""
+    """Distil, unless objects are large, a class is rare or there is no pool. Then self-train the teacher."""
     light = with_light_detector(run)
     suits = light is not run and run.unannotated and run.plan.max_stride <= 16
-    if suits and (outcome := _distil(run, light, features)):
+    if suits and not has_rare_class(run) and (outcome := _distil(run, light, features)):
         return outcome
     return replace(self_train(DetectionTeacher, light, features), encoder=light.encoder)
 
@@ -78,7 +78,7 @@ def _distil(run: Run, light: Run, features: Frozen[PatchFeatures]) -> Outcome | 
     if not pool:
         return None
     gate, tuned = ValidationGate(run, pool), fit_supervised(light)
-    experts, all_experts = DetectionTeacher.fit_experts(run, features, pool)
+    experts, _ = DetectionTeacher.fit_experts(run, features, pool)
     teacher = with_best_share(
         DetectionTeacher(tuned, experts, AutoSettings.of(run.settings).expert_share), gate
     )
@@ -92,8 +92,6 @@ def _distil(run: Run, light: Run, features: Frozen[PatchFeatures]) -> Outcome | 
     final = _fit_student(
         run, "Final model", everyone, labelled, FINAL_SHARE, start=student, config=student.config(), **options
     )
-    validated = replace(teacher, tuned=student).final_model(run)
-    model = replace(teacher, tuned=final, experts=all_experts).final_model(run, like=validated)
     findings = {
         "teacher": LIGHT_ENCODER,
         "expert_share": teacher.expert_share,
@@ -102,7 +100,7 @@ def _distil(run: Run, light: Run, features: Frozen[PatchFeatures]) -> Outcome | 
         "unannotated_used": True,
         "shared_experts": 0,
     }
-    return Outcome(model, [tuned, student, final], labelled, validated, {"auto": findings})
+    return Outcome(final, [tuned, student, final], labelled, student, {"auto": findings})
 
 
 def _fit_student(

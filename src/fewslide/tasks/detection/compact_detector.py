@@ -16,7 +16,7 @@ DENSE_STAGE = 2
 
 
 class CompactDetector(LightDetector):
-    """Gives the maps of the light detector for a fifth of its work."""
+    """Gives the maps of the light detector for a quarter of its arithmetic."""
 
     def __init__(self, spec: EncoderSpec, classes: int, max_stride: int, rays: int = 0) -> None:
         if spec.architecture != ENCODERS[COMPACT_ENCODER].architecture:
