@@ -58,7 +58,7 @@ def _product(tokens: Any, sizes: Any, top: int, levels: np.ndarray, scales: np.n
     steps = ops.multiply(
         ops.maximum(ops.reduce_max(sizes, [1], True), np.float32(1e-20)), np.float32(1 / top)
     )
-    unsigned = ops.fake_quantize(ops.divide(tokens, steps), *np.float32([top - 255, top, 0, 255]), 256)
+    unsigned = ops.fake_quantize(ops.divide(tokens, steps), *map(np.float32, (top - 255, top, 0, 255)), 256)
     whole = ops.convert(ops.constant(levels.astype(np.int8)[:, :, None, None]), "f32")
     filters = ops.multiply(whole, scales[:, None, None, None])
     products = ops.convolution(unsigned, filters, *POINTWISE)
