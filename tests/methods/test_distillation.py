@@ -29,7 +29,7 @@ MOBILENET = EncoderSpec(architecture="mobilenetv4_conv_small")
     ("given", "architecture", "encoder"),
     [
         ({}, "compact", "mobilenetv4-s"),
-        ({"method": "supervised"}, "compact", "mobilenetv4-s"),
+        ({"method": "supervised"}, "light", "resnet18"),
         ({"encoder": "uni"}, "compact", "mobilenetv4-s"),
         ({"encoder": "uni", "method": "supervised"}, "light", "uni"),
         ({"network": {"architecture": "light"}}, "light", "resnet18"),

@@ -78,21 +78,22 @@ def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     is_auto = given.get("method", implied.get("method", "auto")) == "auto" and given.get("preset") != "paper"
     if not is_auto and str(given.get("encoder", usual)).strip().lower() != usual:
         implied["network"] = {"encoder": given["encoder"]}  # As in the paper's control.
-    if _asks_for_compact(given, has_own_encoder="network" in implied):
+    if _asks_for_compact(given, is_auto):
         implied["network"] = {"architecture": COMPACT, "encoder": COMPACT_ENCODER}
         implied["training"] = {"frozen_norm": False}  # Its strides differ from those of the pretraining.
     return implied
 
 
-def _asks_for_compact(given: Mapping[str, Any], has_own_encoder: bool) -> bool:
-    """The compact detector is the default, unless the study chooses an encoder or freezes it."""
+def _asks_for_compact(given: Mapping[str, Any], is_auto: bool) -> bool:
+    """It is the default of `auto` alone, since it needs a teacher. A study's own choice of network holds."""
     network = given.get("network", {})
     if not isinstance(network, Mapping):
         return False
     if "architecture" in network:
         return network["architecture"] == COMPACT
-    chooses = has_own_encoder or network.get("encoder", COMPACT_ENCODER) != COMPACT_ENCODER
-    return not (chooses or network.get("frozen") or given.get("preset") == "paper")
+    return (
+        is_auto and network.get("encoder", COMPACT_ENCODER) == COMPACT_ENCODER and not network.get("frozen")
+    )
 
 
 def check(settings: Settings) -> None:
