@@ -17,7 +17,7 @@ from fewslide.slides.rasters import UNLABELLED
 from fewslide.slides.slide import Slide
 from fewslide.stages.cache import Stages
 from fewslide.tasks.detection import scores, training, voting_loss
-from fewslide.tasks.detection.objects import Cells
+from fewslide.tasks.detection.objects import Maps
 from fewslide.tasks.samples import Tile
 
 TUMOR, REJECTED = shapely.box(10, 10, 30, 30), shapely.box(60, 10, 80, 30)
@@ -70,8 +70,8 @@ def test_only_the_complete_classes_are_taught_as_absent(loss):
     tile = Tile(noise((32, 32)), np.ones((32, 32), np.uint8), Boxes(), "", True, complete_classes)
 
     def cost_of_finding(class_logits):
-        maps = torch.tensor([5.0, 0, 0, 0, 0, *class_logits]).view(1, 7, 1, 1).expand(1, 7, 8, 8)
-        return float(loss(Cells.decoded(maps, (4, 4), 32, 2), [tile], torch.ones(2)))
+        maps = torch.tensor([5.0, 0, 0, 0, 0, *class_logits]).expand(1, 8, 8, 7)
+        return float(loss(Maps(maps, (32, 32), 32, 2).cells(), [tile], torch.ones(2)))
 
     assert cost_of_finding([9, 0]) > 10 and cost_of_finding([0, 9]) < 1e-3
 
