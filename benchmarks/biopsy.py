@@ -12,11 +12,9 @@ from pathlib import Path
 import cv2
 import imagecodecs
 import numpy as np
-import tifffile
 from measure import run_command
-from mosaic import GLASS, TILE, regions_of
+from mosaic import GLASS, TILE, regions_of, write_svs
 
-from fewslide.files import flush_to_disk
 from fewslide.slides.grid import cover
 
 SLIDE_MM, CORE_MM, MPP = (16, 12), 1.0, 0.25
@@ -64,18 +62,7 @@ def write_biopsy(path, study_path, tissue_mm2):
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             yield encoded(cv2.warpAffine(source, matrix, (TILE, TILE), flags=flags, borderValue=(GLASS,) * 3))
 
-    with tifffile.TiffWriter(path, bigtiff=True) as writer:
-        for factor in 1, 4, 16, 32:
-            writer.write(
-                tiles(factor),
-                shape=(height // factor, width // factor, 3),
-                dtype=np.uint8,
-                tile=(TILE, TILE),
-                compression="jpeg",
-                description=f"Aperio Image Library\n{width}x{height}|AppMag = {10 / MPP:g}|MPP = {MPP}",
-                metadata=None,
-            )
-    flush_to_disk(Path(path))
+    write_svs(path, (width, height), MPP, (1, 4, 16, 32), tiles)
     return int(cores.sum()) * (working / 1000) ** 2
 
 

@@ -78,18 +78,24 @@ def write_mosaic(path, study_path, side, mpp, tissue_mm2, pieces=1):
             indices = tuple(tuple(region_at(column, row) for column in columns) for row in rows)
             yield encoded(size, window.x % size, window.y % size, indices)
 
-    with tifffile.TiffWriter(path, bigtiff=True) as writer:
-        for factor in (1, 4, 16, 32)[: 3 + (side > 50_000)]:
-            writer.write(
-                tiles(factor),
-                shape=(side // factor, side // factor, 3),
-                dtype=np.uint8,
-                tile=(TILE, TILE),
-                compression="jpeg",
-                description=f"Aperio Image Library\n{side}x{side}|AppMag = {10 / mpp:g}|MPP = {mpp}",
-                metadata=None,
-            )
-    flush_to_disk(Path(path))  # Or the writing would go on while it is timed.
+    write_svs(path, (side, side), mpp, (1, 4, 16, 32)[: 3 + (side > 50_000)], tiles)
     cells = cover((side, side), cell)
     filled = [w.width * w.height for w in cells if region_at(w.x // cell, w.y // cell) is not None]
     return sum(filled) * (mpp / 1000) ** 2
+
+
+def write_svs(path, size, mpp, factors, tiles):
+    """Write a level for each of the `factors`, whose JPEG tiles `tiles(factor)` yields in reading order."""
+    width, height = size
+    with tifffile.TiffWriter(path, bigtiff=True) as writer:
+        for factor in factors:
+            writer.write(
+                tiles(factor),
+                shape=(height // factor, width // factor, 3),
+                dtype=np.uint8,
+                tile=(TILE, TILE),
+                compression="jpeg",
+                description=f"Aperio Image Library\n{width}x{height}|AppMag = {10 / mpp:g}|MPP = {mpp}",
+                metadata=None,
+            )
+    flush_to_disk(Path(path))  # Or the writing would go on while it is timed.
