@@ -48,9 +48,9 @@ def count_shifts(matches: Matches, confidence: float, distinct: np.ndarray) -> n
     An object counts for its highest class only, so the classes are adjusted in turns. A class with few true
     objects moves only part of the way, and one with none stays where it is.
     """
-    objects = np.unique(matches.objects, return_inverse=True)[1]
     from scipy.special import logit  # Slow to import, and `predict` does without it.
 
+    objects = np.unique(matches.objects, return_inverse=True)[1]
     logits = np.full((objects.max() + 1, len(matches.truth)), -1e3)
     logits[objects, matches.classes] = logit(matches.scores.clip(1e-9, 1 - 1e-9))
     shifts = np.zeros(len(matches.truth))

@@ -29,9 +29,8 @@ def objects_of(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
     Rows with identical boxes are one object, with its runner-up classes.
     """
     order = np.argsort(-boxes.scores, kind="stable")
-    if np.diff(
-        np.sort(boxes.xyxy[:, 0] + np.pi * boxes.xyxy[:, 1].astype(float))
-    ).all():  # No two boxes are alike, which is much quicker to see.
+    mixed_corners = np.sort(boxes.xyxy[:, 0] + np.pi * boxes.xyxy[:, 1].astype(float))
+    if np.diff(mixed_corners).all():  # No two boxes are alike, which is much quicker to see.
         return order, np.argsort(order)
     corners = np.ascontiguousarray(boxes.xyxy[order], float).view("V32").ravel()
     _, first, inverse = np.unique(corners, return_index=True, return_inverse=True)

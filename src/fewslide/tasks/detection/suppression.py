@@ -33,7 +33,7 @@ def survivors(xyxy: np.ndarray, iou: float) -> np.ndarray:
 
 
 def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the IoU of each of (N, 4) boxes with the box in the same row of `second`."""
+    """Return the IoU of each of (N, 4) boxes with the same row of `second`, or with its only row."""
     (left, top, right, bottom), (x0, y0, x1, y1) = first.T, second.T
     width = (np.minimum(right, x1) - np.maximum(left, x0)).clip(0)
     shared = width * (np.minimum(bottom, y1) - np.maximum(top, y0)).clip(0)

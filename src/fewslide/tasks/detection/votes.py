@@ -6,6 +6,7 @@ import numpy as np
 
 from fewslide.models.arrays import Array, as_numpy, group_sums, sigmoid
 from fewslide.tasks.detection.objects import Maps, Objects
+from fewslide.tasks.detection.suppression import paired_iou
 
 LEAST_VOTE = 0.05
 """The objectness below which a cell does not vote."""
@@ -55,11 +56,7 @@ def _groups(boxes: np.ndarray, objectness: np.ndarray, places: np.ndarray) -> tu
         reach, y = sizes[leader].max(), places[leader, 1]
         near = by_row[ys.searchsorted(y - reach) : ys.searchsorted(y + reach, "right")]
         near = near[is_free[near] & (np.square(places[near] - places[leader]).sum(axis=1) <= reach**2)]
-        shared = np.minimum(boxes[near, 2:], boxes[leader, 2:]) - np.maximum(
-            boxes[near, :2], boxes[leader, :2]
-        )
-        overlap = shared.clip(0).prod(axis=1)
-        agreeing = near[overlap >= AGREEING_IOU * (sizes[near].prod(axis=1) + sizes[leader].prod() - overlap)]
+        agreeing = near[paired_iou(boxes[near], boxes[[leader]]) >= AGREEING_IOU]
         box = np.average(boxes[agreeing], axis=0, weights=objectness[agreeing] ** 2)
         inside = np.square((2 * places[near] - box[:2] - box[2:]) / (box[2:] - box[:2])).sum(axis=1) < 1
         owners[agreeing], is_free[agreeing], is_free[near[inside]] = len(leaders), False, False
