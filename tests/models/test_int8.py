@@ -54,7 +54,7 @@ def test_a_layer_does_not_saturate_on_large_weights_of_one_sign_nor_fail_on_a_fl
     tokens = np.ones((4, width), "f")
     weight[0], tokens[0, 0], tokens[1], tokens[2] = 0, -0.1, 0, int8.GELU_FLOOR
     found = applied(linear, tokens, weight, bias)
-    np.testing.assert_allclose(found, tokens @ weight.T + bias, rtol=0.02, atol=1e-5)
+    np.testing.assert_allclose(found, tokens @ weight.T + bias, rtol=0.01, atol=1e-6)
 
 
 def test_a_channel_that_the_norm_enlarges_costs_the_others_less_precision():
