@@ -26,8 +26,9 @@ from fewslide.inference.scoring import main_scores, score_slides
 from fewslide.loading.study import load_study
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder
-from fewslide.models.features import TILE, Frozen, PatchFeatures
+from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.int8 import int8_available
+from fewslide.models.tile_encoder import TILE
 
 PRECISIONS = {"int8": {"FEWSLIDE_FP32": "0"}, "fp32": {"FEWSLIDE_FP32": "1"}}
 DEVICE = Device("cpu", bf16=False)

@@ -14,7 +14,7 @@ from fewslide.live.cache import DiskCache
 from fewslide.live.settings import LiveSettings
 from fewslide.live.tiles import SlideTile, TileGrid, lattice
 from fewslide.methods.auto.pool import in_turns
-from fewslide.models.features import TILE
+from fewslide.models.tile_encoder import TILE
 from fewslide.slides.tissue import find_tissue
 from fewslide.study.table import Row
 from fewslide.tasks.windows import pixel_at_centres

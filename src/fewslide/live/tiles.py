@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewslide.models.features import TILE
+from fewslide.models.tile_encoder import TILE
 from fewslide.slides.grid import Bounds, Window, even_edges
 from fewslide.study.table import Row
 

@@ -19,7 +19,6 @@ from fewslide.models.int8 import int8_available
 from fewslide.models.named_encoders import TOKEN_AND_MEAN
 from fewslide.models.networks import Normalise, resized
 from fewslide.models.openvino import Graph
-from fewslide.models.tile_encoder import TILE as TILE
 from fewslide.models.tile_encoder import encode_tiles, tiling
 
 DEPTHS = 3

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fewslide.methods.auto.settings import AutoSettings
-from fewslide.models.features import TILE
+from fewslide.models.tile_encoder import TILE
 from fewslide.progress import track
 from fewslide.runs.run import Run
 from fewslide.slides.grid import Window, cover

@@ -20,8 +20,9 @@ from fewslide.methods.auto.probe import ridge
 from fewslide.methods.auto.probe.borders import with_fine_borders
 from fewslide.methods.auto.settings import AutoSettings
 from fewslide.models.device import on_cpu
-from fewslide.models.features import TILE, Frozen, PatchFeatures
+from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.principal_axes import principal_axes
+from fewslide.models.tile_encoder import TILE
 from fewslide.progress import track
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stage
