@@ -10,8 +10,8 @@ from fewslide.study.settings import Settings
 from fewslide.tasks import TASKS
 
 
-def fit_supervised(run: Run) -> TrainedModel:
-    return run.fit("Supervised model", run.annotated)
+def fit_supervised(run: Run, step_share: float = 1) -> TrainedModel:
+    return run.fit("Supervised model", run.annotated, run.steps(step_share))
 
 
 def supervised(run: Run) -> Outcome:

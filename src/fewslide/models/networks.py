@@ -131,6 +131,25 @@ def in_fp32(layer: nn.Module, maps: Tensor) -> Tensor:
         return layer(maps.float())
 
 
+class CompactHead(MapHead):
+    """Mixes an encoder's deep maps at a stride of 8, and refines them narrowly with its map of stride 4."""
+
+    WIDTH, FINE_WIDTH = 96, 32
+
+    def __init__(self, channels: list[int], outputs: int) -> None:
+        super().__init__()
+        wide, narrow = self.WIDTH, self.FINE_WIDTH
+        self.lateral = nn.ModuleList(convolution(count, wide, 1) for count in channels[1:])
+        self.mix = nn.Sequential(convolution(wide, wide, 3), nn.ReLU(), convolution(wide, narrow, 1))
+        self.fine = convolution(channels[0], narrow, 1)
+        self.refine = nn.Sequential(nn.ReLU(), convolution(narrow, narrow, 3), nn.ReLU())
+        self.out = nn.Conv2d(narrow, outputs, 1)
+
+    def mixed(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
+        fine, deep = self.fine(maps[1]), self.mix(self.merged(maps[2:]))
+        return self.refine(fine + resized(deep, fine.shape[2:]))
+
+
 def resized(maps: Tensor, size: Any) -> Tensor:
     return (
         maps if tuple(size) == maps.shape[2:] else functional.interpolate(maps, tuple(size), mode="bilinear")

@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
 from fewslide.errors import InputError
 from fewslide.files import read_json, write_json
 from fewslide.inference.loading import blank_model, load_model
-from fewslide.models.bundle import WEIGHTS, Model, ModelConfig, read_config
+from fewslide.models.bundle import SIDE_MULTIPLE, WEIGHTS, Model, ModelConfig, read_config
 from fewslide.models.device import Device
 from fewslide.models.encoders import Encoder
 from fewslide.runs.earlier import EarlierModel
@@ -20,8 +21,9 @@ from fewslide.stages.cache import Stage
 from fewslide.study.settings import Settings, Training
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
-from fewslide.tasks.samples import Sample
+from fewslide.tasks.samples import Sample, Tile
 from fewslide.training import replicas
+from fewslide.training.last_layer import refit_last_layer
 from fewslide.training.loop import History, Schedule, cosine, stepped, train
 from fewslide.training.steps import Styles, Supervised, TrainingData
 from fewslide.training.tiles import Sampler, TileSet
@@ -30,6 +32,7 @@ HISTORY = "history.json"
 CHECKS = 8
 VALIDATION_TILES = 64
 """Tiles scored for a learning curve. Where validation chooses the checkpoint, eight times as many."""
+REFIT_SIDE, REFIT_PIXELS = 448, 6_000_000
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class Job:
     """The saved model that takes the place of pretrained weights, where there is no `start`."""
     averaged: bool = False
     """Whether to average the final weights with those of `start`, which reduces their noise."""
+    refitted: bool = False
+    """Whether to solve a segmenter's last layer anew at the end."""
     pseudo_share: float = 0.5
     """The share of pseudo-labelled tiles in a batch, if any sample is pseudo-labelled."""
     frozen_norm: bool = False
@@ -105,6 +110,7 @@ class Job:
             "held_out_share": self.held_out_share,
             "start": self.start.key if self.start else self.earlier and self.earlier.name,
             "averaged": self.averaged,
+            "refitted": self.refitted,
             "frozen_norm": self.frozen_norm,
             "variant": self.variant and self.variant.key,
             "styles": self.styles and [self.styles.key, [sample.row.site for sample in self.samples]],
@@ -142,9 +148,22 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
         history = train(step, _schedule(training, len(sampler.epoch)), seed, folder, name)
         if job.averaged and job.start:
             step.average_with(job.start.load().network, seed)
+        if job.refitted:
+            groups = [(1 - job.pseudo_share, False), (job.pseudo_share, True)]
+            refit_last_layer(model.network, [(w, _large_tiles(job, pseudo)) for w, pseudo in groups], device)
     if replicas.is_first():
         save_history(history, folder)
     return model
+
+
+def _large_tiles(job: Job, pseudo: bool) -> list[Tile]:
+    """Return a random sample of the annotated or pseudo-labelled area, in tiles that fit most slides."""
+    config, samples = job.config, [sample for sample in job.samples if sample.pseudo == pseudo]
+    sides = [min(sample.row.slide.at(config.mpp).size) for sample in samples] or [0]
+    side = int(np.clip(np.median(sides) // SIDE_MULTIPLE * SIDE_MULTIPLE, 2 * SIDE_MULTIPLE, REFIT_SIDE))
+    tiles = TileSet.of(samples, TASKS[config.task], config.mpp, len(config.classes), Training(tile=side))
+    tiles, _ = tiles.split(REFIT_PIXELS // side**2, 0)
+    return [tiles.tile(index) for index in range(len(tiles))]
 
 
 def save_history(history: History, folder: Path) -> None:

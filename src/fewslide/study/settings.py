@@ -47,6 +47,7 @@ class Training(Section):
     epochs: Count = 8
     steps: Count | None = None
     max_steps: Count | None = None
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: Positive = 1e-3
     encoder_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
     frozen_stride: Whole = 8

@@ -14,6 +14,7 @@ from fewslide.inference.predictor import SCORING_CONFIDENCE
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
+from fewslide.models.networks import MapHead
 from fewslide.study.settings import Training
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
@@ -21,6 +22,7 @@ from fewslide.tasks.samples import Tile
 from fewslide.training import replicas
 from fewslide.training.colour import stain_jitter
 from fewslide.training.depthwise import speed_up_depthwise
+from fewslide.training.muon import Muon, mixes_channels
 from fewslide.training.tiles import Sampler, TileSet
 
 MAX_CLASS_WEIGHT = 50.0
@@ -82,6 +84,28 @@ def translated(images: Tensor, tiles: Sequence[Tile], styles: Styles) -> Tensor:
     return images
 
 
+def last_layer(network: nn.Module) -> nn.Conv2d | None:
+    return next((head.out for head in network.modules() if isinstance(head, MapHead)), None)
+
+
+def _optimizers(
+    groups: list[dict[str, Any]], training: Training, last: nn.Conv2d | None
+) -> list[torch.optim.Optimizer]:
+    """Return AdamW, which without weight decay is Adam, and Muon if it is to take the inner layers."""
+
+    def is_for_muon(weight: Tensor) -> bool:
+        return (
+            training.optimizer == "muon" and mixes_channels(weight) and not (last and weight is last.weight)
+        )
+
+    plain, inner = (
+        [group | {"params": [p for p in group["params"] if is_for_muon(p) == muon]} for group in groups]
+        for muon in (False, True)
+    )
+    adamw = torch.optim.AdamW(plain, weight_decay=training.weight_decay, fused=True)
+    return [adamw, Muon(inner)] if training.optimizer == "muon" else [adamw]
+
+
 class Supervised:
     def __init__(self, model: Model, training_data: TrainingData, device: Device) -> None:
         self.config, self.task = model.config, TASKS[model.config.task]
@@ -106,10 +130,7 @@ class Supervised:
                 "rate_share": training.encoder_rate,
             },
         ]
-        # With no weight decay this is Adam.
-        self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, weight_decay=training.weight_decay, fused=True)
-        ]
+        self.optimizers = _optimizers(groups, training, last_layer(self.network))
         self._forward = replicas.replicated(self.network, self.batch)
 
     def draw(self, index: int, rng: np.random.Generator) -> list[Tile | None]:
@@ -128,8 +149,9 @@ class Supervised:
         self._set_modes()
         loss = self.loss(replicas.pooled(batch), progress)
         loss.backward()
-        self.optimizers[0].step()
-        self.optimizers[0].zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
         return loss
 
     def loss(self, batch: list[Tile], progress: float) -> Tensor:

@@ -92,14 +92,9 @@ def _distil(run: Run, light: Run, features: Frozen[PatchFeatures]) -> Outcome | 
     final = _fit_student(
         run, "Final model", everyone, labelled, FINAL_SHARE, start=student, config=student.config(), **options
     )
-    findings = {
-        "teacher": LIGHT_ENCODER,
-        "expert_share": teacher.expert_share,
-        "supervised": gate.score(tuned),
-        "student": gate.score(student),
-        "unannotated_used": True,
-        "shared_experts": 0,
-    }
+    findings = {"teacher": LIGHT_ENCODER, "expert_share": teacher.expert_share} | gate.findings(
+        tuned, student
+    )
     return Outcome(final, [tuned, student, final], labelled, student, {"auto": findings})
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from fewslide.cohort.cohort import Cohort
-from fewslide.methods.auto import distillation
+from fewslide.methods.auto import compact_segmenter, distillation
 from fewslide.methods.auto.detection import DETECTION_DEFAULTS
-from fewslide.methods.auto.segmentation import ProbeTeacher
+from fewslide.methods.auto.segmentation import ProbeTeacher, is_compact
 from fewslide.methods.auto.self_training import self_train
 from fewslide.methods.auto.settings import AutoSettings
 from fewslide.methods.auto.shared_experts import SwarmTeacher
@@ -25,6 +25,8 @@ def auto(run: Run) -> Outcome:
 
 
 def _segment(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
+    if is_compact(run.settings):
+        return compact_segmenter.train_compact_segmenter(run, features)
     return self_train(SwarmTeacher if run.swarms else ProbeTeacher, run, features)
 
 

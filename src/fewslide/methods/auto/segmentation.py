@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,9 +13,11 @@ from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.methods.auto.teacher import EnsembleTeacher, Keyed
 from fewslide.models.bundle import Model
 from fewslide.models.features import Frozen, PatchFeatures
-from fewslide.models.networks import Network
+from fewslide.models.networks import Network, resized
 from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
+from fewslide.study.settings import Settings
+from fewslide.tasks.segmentation.settings import COMPACT
 from fewslide.tasks.segmentation.soft_labels import dithered
 
 SHARPEN = 1.5
@@ -35,8 +38,11 @@ class SegmentationTeacher[E: Keyed](EnsembleTeacher[E]):
         if self.expert_share:
             enlarged = functional.interpolate(by_experts()[None], by_network.shape[1:], mode="bilinear")[0]
             by_network = by_network.lerp(enlarged, self.expert_share).clamp(min=0)
-        mixed = functional.normalize(by_network.pow(SHARPEN), p=1, dim=0)
-        return dithered(mixed) if self.soft else mixed
+        return self.as_labels(by_network)
+
+    def as_labels(self, probabilities: Tensor) -> Tensor:
+        sharpened = functional.normalize(probabilities.pow(SHARPEN), p=1, dim=0)
+        return dithered(sharpened) if self.soft else sharpened
 
 
 class ProbeTeacher(SegmentationTeacher[Probe]):
@@ -47,16 +53,28 @@ class ProbeTeacher(SegmentationTeacher[Probe]):
         return fit_probes(run, features, pool)
 
     def load(self) -> Model:
-        model = self.tuned.load()
-        return Model(model.config, _WithProbe(model.network, self))
+        """Return the teacher, which works at the probe's resolution. The network's may be coarser."""
+        assert self.experts
+        model, mpp = self.tuned.load(), self.experts.mpp
+        network = _WithProbe(model.network, round(model.config.mpp / mpp), self)
+        return Model(model.config.model_copy(update={"mpp": mpp}), network)
+
+
+def is_compact(settings: Settings) -> bool:
+    return settings.network.architecture == COMPACT and not settings.swarms
 
 
 class _WithProbe(Network):
-    def __init__(self, tuned: Network, teacher: ProbeTeacher) -> None:
+    def __init__(self, tuned: Network, shrink: int, teacher: ProbeTeacher) -> None:
         super().__init__()
         assert teacher.experts
-        self.tuned, self.probe, self._teacher = tuned, teacher.experts.load(), teacher
+        self.tuned, self.probe, self._shrink, self._teacher = tuned, teacher.experts.load(), shrink, teacher
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
-        pairs = zip(images, self.tuned.infer(images, confidence), strict=True)
+        if self._teacher.expert_share == 1:
+            return [
+                self._teacher.as_labels(resized(self.probe(own)[None], own.shape[1:])[0]) for own in images
+            ]
+        by_network = torch.stack(self.tuned.infer(functional.avg_pool2d(images, self._shrink), confidence))
+        pairs = zip(images, resized(by_network, images.shape[2:]), strict=True)
         return [self._teacher.combined(own, partial(self.probe, image)) for image, own in pairs]

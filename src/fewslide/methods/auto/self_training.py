@@ -38,21 +38,18 @@ def self_train(kind: type[EnsembleTeacher], run: Run, features: Frozen[PatchFeat
         kind(tuned, experts, AutoSettings.of(run.settings).expert_share, imported=imported), gate
     )
     labelled = label(teacher, rows[::2])
-    student = _fit_student(kind, run, "Student", run.annotated, labelled, tuned) if pool else tuned
+    student = fit_student(kind, run, "Student", run.annotated, labelled, tuned) if pool else tuned
 
     hurt = gate.prefers(tuned, student)
-    findings = {
+    findings = gate.findings(tuned, student if pool else None) | {
         "expert_share": teacher.expert_share,
-        "supervised": gate.score(tuned),
-        "student": gate.score(student) if pool else None,
-        "unannotated_used": bool(pool) and not hurt,
         "shared_experts": _shared_experts(run),
     }
     best = tuned if hurt else student
     validated = replace(teacher, tuned=best).final_model(run)
     teacher = replace(teacher, tuned=best, experts=all_experts)
     labelled = [] if hurt else labelled + label(teacher, rows[1::2])
-    final = _fit_student(kind, run, "Final model", everyone, labelled, best, validation=(), averaged=True)
+    final = fit_student(kind, run, "Final model", everyone, labelled, best, validation=(), averaged=True)
     # An imported generalist was not trained here, and has no name.
     trainings = [own for own in dict.fromkeys([tuned, student, final]) if own.name]
     model = replace(teacher, tuned=final).final_model(run, like=validated)
@@ -99,7 +96,7 @@ def pseudo_share(run: Run, annotated: Sequence[Sample]) -> float:
     return 1 - (1 - share) * own / (own + shared) if shared else share
 
 
-def _fit_student(
+def fit_student(
     kind: type[EnsembleTeacher],
     run: Run,
     name: str,

@@ -14,6 +14,7 @@ class AutoSettings(NamedSection):
     KEY = "auto"
 
     detector: Literal["auto", "light", "voting"] = "auto"
+    coarsen: bool = True
     windows: Count = 400
     expert_share: Share = 0.7
     step_share: Positive = 2.5

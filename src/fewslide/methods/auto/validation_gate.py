@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,6 +68,15 @@ class ValidationGate:
             return False
         cases = sorted({location.sample.row.case for location in self._tiles.locations})
         return not 1 < len(cases) <= FEW_CASES or all(map(leads, cases))
+
+    def findings(self, supervised: Teacher, student: Teacher | None) -> dict[str, Any]:
+        """Return what the report says of the check on a student, which is None without a pool."""
+        return {
+            "supervised": self.score(supervised),
+            "student": student and self.score(student),
+            "unannotated_used": student is not None and not self.prefers(supervised, student),
+            "shared_experts": 0,
+        }
 
     @cached_property
     def _tiles(self) -> TileSet:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from fewslide.errors import InputError
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.named_encoders import ENCODERS
-from fewslide.models.networks import MapHead, convolution, resized
+from fewslide.models.networks import CompactHead, MapHead
 from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.settings import COMPACT_ENCODER
 
@@ -35,22 +35,3 @@ class CompactDetector(LightDetector):
     @staticmethod
     def build_head(encoder: Any, outputs: int, stride: int) -> MapHead:
         return CompactHead(encoder.feature_info.channels()[1:], outputs)
-
-
-class CompactHead(MapHead):
-    """Mixes an encoder's deep maps at a stride of 8, and refines them narrowly with its map of stride 4."""
-
-    WIDTH, FINE_WIDTH = 96, 32
-
-    def __init__(self, channels: list[int], outputs: int) -> None:
-        super().__init__()
-        wide, narrow = self.WIDTH, self.FINE_WIDTH
-        self.lateral = nn.ModuleList(convolution(count, wide, 1) for count in channels[1:])
-        self.mix = nn.Sequential(convolution(wide, wide, 3), nn.ReLU(), convolution(wide, narrow, 1))
-        self.fine = convolution(channels[0], narrow, 1)
-        self.refine = nn.Sequential(nn.ReLU(), convolution(narrow, narrow, 3), nn.ReLU())
-        self.out = nn.Conv2d(narrow, outputs, 1)
-
-    def mixed(self, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
-        fine, deep = self.fine(maps[1]), self.mix(self.merged(maps[2:]))
-        return self.refine(fine + resized(deep, fine.shape[2:]))

@@ -10,8 +10,18 @@ from fewslide.errors import InputError
 from fewslide.models.bundle import ModelConfig
 from fewslide.models.conversion import window_graph
 from fewslide.models.encoder_spec import EncoderSpec
-from fewslide.models.networks import CompilableNetwork, Light, Network, Normalise, resized
+from fewslide.models.named_encoders import ENCODERS
+from fewslide.models.networks import (
+    CompactHead,
+    CompilableNetwork,
+    Light,
+    MapHead,
+    Network,
+    Normalise,
+    resized,
+)
 from fewslide.tasks.segmentation.folding import FoldedBlock
+from fewslide.tasks.segmentation.settings import COMPACT, COMPACT_ENCODER
 
 OUTPUT_NAMES: Sequence[str] = ("scores",)
 
@@ -38,6 +48,25 @@ class LightSegmenter(Light, Segmenter):
 
     def dense(self, images: Tensor) -> tuple[Tensor, ...]:
         return (resized(self.maps(images).softmax(1).contiguous(), images.shape[2:]),)
+
+
+class CompactSegmenter(LightSegmenter):
+    """EfficientNet without its last stages, which cost most, under a head that predicts every 4 px."""
+
+    MAX_STRIDE, STAGES = 16, 5
+
+    def __init__(self, spec: EncoderSpec, classes: int) -> None:
+        if spec.architecture != ENCODERS[COMPACT_ENCODER].architecture:
+            raise InputError(
+                f"The compact segmenter needs the encoder {COMPACT_ENCODER}, and not {spec.architecture}. "
+                'For another encoder, set network.architecture = "light".'
+            )
+        super().__init__(spec, classes, self.MAX_STRIDE)
+        del self.encoder.blocks[self.STAGES :]  # timm would run them, and discard their maps.
+
+    @staticmethod
+    def build_head(encoder: Any, outputs: int, stride: int) -> MapHead:
+        return CompactHead(encoder.feature_info.channels()[1:], outputs)
 
 
 class UnetPlusPlus(Segmenter):
@@ -76,4 +105,6 @@ class UnetPlusPlus(Segmenter):
 def build(config: ModelConfig) -> Network:
     if config.architecture == "unet++":
         return UnetPlusPlus(config.encoder, len(config.classes))
+    if config.architecture == COMPACT:
+        return CompactSegmenter(config.encoder, len(config.classes))
     return LightSegmenter(config.encoder, len(config.classes), config.max_stride)

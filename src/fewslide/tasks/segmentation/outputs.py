@@ -24,7 +24,7 @@ SPECK_PX = 32
 
 
 def features(predicted: Labels, view: View, config: ModelConfig, editable: bool = False) -> Iterator[str]:
-    speck = 0 if config.architecture == "light" else SPECK_PX
+    speck = SPECK_PX if config.architecture == "unet++" else 0
     traced = trace(predicted.area, view, workers=cpu_threads(), speck=speck)
 
     def of_class(index: int) -> Iterator[str]:

@@ -34,11 +34,32 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     },
 }
 SECTIONS: Sequence[type[NamedSection]] = ()
-ARCHITECTURES: Sequence[str] = ("light", "unet++")
+COMPACT, COMPACT_ENCODER = "compact", "efficientnet-b0"
+ARCHITECTURES: Sequence[str] = (COMPACT, "light", "unet++")
+COMPACT_DEFAULTS: Mapping[str, Any] = {
+    "network": {"architecture": COMPACT},
+    "training": {
+        "tile": 160,
+        "epochs": 4,
+        "optimizer": "muon",
+        "learning_rate": 0.002,
+        "encoder_rate": 0.5,
+        "frozen_stride": 4,
+    },
+    "prediction": {"overlap": 64},
+    "auto": {"windows": 300, "step_share": 1.5},
+}
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {}
+    """The compact segmenter is the default of `auto`, unless the study chooses a network or lists swarms."""
+    network = given.get("network", {})
+    if not isinstance(network, Mapping):
+        return {}
+    is_auto = given.get("method", "auto") == "auto" and given.get("preset") != "paper"
+    chooses = network.get("encoder", COMPACT_ENCODER) != COMPACT_ENCODER or network.get("frozen")
+    usual = COMPACT if is_auto and not chooses and not given.get("swarms") else None
+    return dict(COMPACT_DEFAULTS) if network.get("architecture", usual) == COMPACT else {}
 
 
 def check(settings: Settings) -> None:

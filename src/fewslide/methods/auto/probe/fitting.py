@@ -69,6 +69,7 @@ class Probe:
     stage: Stage
     file: str
     features: Callable[[], PatchFeatures]
+    mpp: float
 
     @property
     def key(self) -> str:
@@ -88,7 +89,8 @@ def fit_probes(run: Run, features: Frozen[PatchFeatures], pool: Pool) -> tuple[P
         "tiles": _most_tiles(run),
     }
     stage = run.stages.run("probes", inputs, _Encoding(run, features, pool).save_probes, version=2)
-    return Probe(stage, WITHOUT_VALIDATION, features), Probe(stage, WITH_VALIDATION, features)
+    mpp = run.settings.mpp
+    return Probe(stage, WITHOUT_VALIDATION, features, mpp), Probe(stage, WITH_VALIDATION, features, mpp)
 
 
 def _most_tiles(run: Run) -> int:

@@ -1,0 +1,87 @@
+"""`auto`'s default segmenter: when it is chosen, its resolution, Muon, and the refit of its last layer."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, config, without_plots
+
+import fewslide
+from fewslide.annotations.labels import Boxes
+from fewslide.inference.loading import blank_model
+from fewslide.loading.settings import settings_from
+from fewslide.methods.auto import resolution
+from fewslide.models.bundle import read_config
+from fewslide.models.device import Device
+from fewslide.tasks.samples import Tile
+from fewslide.training.last_layer import refit_last_layer
+from fewslide.training.muon import orthogonalised
+
+LEAST = {"task": "segment", "slides": "a.csv", "mpp": 1, "classes": ["Tumor", "Stroma"]}
+
+
+@pytest.mark.parametrize(
+    ("given", "architecture"),
+    [
+        ({}, "compact"),
+        ({"network": {"pretrained": False}}, "compact"),
+        ({"method": "supervised", "network": {"architecture": "compact"}}, "compact"),
+        ({"method": "supervised"}, "light"),
+        ({"network": {"encoder": "resnet18"}}, "light"),
+        ({"network": {"frozen": True}}, "light"),
+        ({"swarms": ["north.swarm"]}, "light"),
+        ({"preset": "paper"}, "unet++"),
+    ],
+)
+def test_it_is_the_default_of_auto_alone_and_brings_its_optimiser(given, architecture):
+    settings = settings_from(LEAST | given)
+    assert settings.network.architecture == architecture
+    assert (settings.training.optimizer == "muon") == (architecture == "compact")
+
+
+def test_thin_strands_or_an_absent_class_keep_the_resolution():
+    broad, thin = np.zeros((2, 160, 160), np.uint8)
+    broad[:, 83:], thin[:, 3::20], thin[:, 4::20] = 1, 1, 1
+    assert resolution.dice_in_cells([broad], 1) > resolution.MIN_DICE
+    assert resolution.dice_in_cells([thin], 1) < 0.5
+    assert resolution.dice_in_cells([broad], 2) == 0
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (64, 16)])
+def test_muon_evens_out_the_singular_values_and_keeps_the_directions(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    values = left.T @ orthogonalised(left * torch.logspace(0, -1.3, 16) @ right) @ right.T
+    assert values.diag().min() > 0.6 and values.diag().max() < 1.25
+    assert (values - values.diag().diag()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(("area", "is_refitted"), [([0, 1], True), ([1, 1], False)])
+def test_a_refit_mends_a_biased_last_layer_unless_a_class_is_missing(area, is_refitted):
+    torch.manual_seed(0)
+    network, device = blank_model(config("segment", "AB")).network.eval(), Device("cpu", False)
+    network.head.out.bias.data = torch.tensor([3.0, 0])
+    labels = np.repeat(np.array(area, np.uint8), 32)[:, None].repeat(64, 1)
+    tile = Tile(np.dstack([labels * 200] * 3), labels, Boxes(), "")
+    refit_last_layer(network, [(0.4, [tile]), (0.6, [])], device)
+    share = float(network.dense(device.images(tile.image[None]))[0][0, 0].mean().detach())
+    assert share == pytest.approx(0.5, abs=0.1) if is_refitted else share > 0.9
+
+
+@without_plots()
+def test_a_coarsened_model_learns_continues_at_its_resolution_and_shares_at_the_studys(
+    tumour_study, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(resolution, "MAX_MPP", 8.0)
+    monkeypatch.setattr(resolution, "MIN_DICE", 0.1)
+    settings = TINY | {"network.encoder": "efficientnet-b0", "mpp": 4.0, "training.tile": 64}
+    settings |= {"training.batch": 4, "training.steps": 16}
+    first = fewslide.train(tumour_study, tmp_path / "first", settings=settings)
+    saved = read_config(first.model)
+    assert (saved.architecture, saved.mpp) == ("compact", 8.0) and first.metrics["test"]["mean"] > 0.5
+
+    monkeypatch.setattr(resolution, "MIN_DICE", 2)
+    settings["training.steps"] = 1
+    second = fewslide.train(tumour_study, tmp_path / "second", settings=settings, from_model=first.model)
+    assert read_config(second.model).mpp == 8.0
+    swarm = fewslide.swarm_export(tmp_path / "second", tmp_path / "north.swarm")
+    assert fewslide.swarm_show(swarm).header["generalist"]["mpp"] == 4.0
