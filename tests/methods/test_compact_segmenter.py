@@ -1,17 +1,31 @@
 """`auto`'s default segmenter: when it is chosen, its resolution, Muon, and the refit of its last layer."""
 
+from dataclasses import replace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, config, without_plots
+from helpers import BRIEF, config, without_plots
 
 import fewslide
 from fewslide.annotations.labels import Boxes
+from fewslide.cohort.cohort import Cohort
+from fewslide.files import OutputFolder
+from fewslide.inference import predictor
 from fewslide.inference.loading import blank_model
 from fewslide.loading.settings import settings_from
+from fewslide.loading.study import load_study
+from fewslide.methods.applying import apply_method, start_run
 from fewslide.methods.auto import resolution
+from fewslide.methods.auto.segmentation import ProbeTeacher
 from fewslide.models.bundle import read_config
 from fewslide.models.device import Device
+from fewslide.runs.earlier import EarlierModel
+from fewslide.slides.rasters import UNLABELLED
+from fewslide.stages.cache import Stages
+from fewslide.study.config import flattened
+from fewslide.study.settings import PLACES
 from fewslide.tasks.samples import Tile
 from fewslide.training.last_layer import refit_last_layer
 from fewslide.training.muon import orthogonalised
@@ -68,20 +82,44 @@ def test_a_refit_mends_a_biased_last_layer_unless_a_class_is_missing(area, is_re
 
 
 @without_plots()
-def test_a_coarsened_model_learns_continues_at_its_resolution_and_shares_at_the_studys(
+def test_a_coarsened_model_gets_the_pools_labels_continues_as_it_is_and_shares_at_the_studys_mpp(
     tumour_study, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(predictor, "runs_as_graph", lambda _: False)  # Converting takes seconds.
     monkeypatch.setattr(resolution, "MAX_MPP", 8.0)
     monkeypatch.setattr(resolution, "MIN_DICE", 0.1)
-    settings = TINY | {"network.encoder": "efficientnet-b0", "mpp": 4.0, "training.tile": 64}
-    settings |= {"training.batch": 4, "training.steps": 16}
-    first = fewslide.train(tumour_study, tmp_path / "first", settings=settings)
-    saved = read_config(first.model)
-    assert (saved.architecture, saved.mpp) == ("compact", 8.0) and first.metrics["test"]["mean"] > 0.5
+    settings = BRIEF | {"network.encoder": "efficientnet-b0", "training.steps": 1}
+    result = fewslide.train(tumour_study, tmp_path, settings=settings)
+    saved = read_config(result.model)
+    assert (saved.architecture, saved.mpp) == ("compact", 8.0)
 
-    monkeypatch.setattr(resolution, "MIN_DICE", 2)
-    settings["training.steps"] = 1
-    second = fewslide.train(tumour_study, tmp_path / "second", settings=settings, from_model=first.model)
-    assert read_config(second.model).mpp == 8.0
-    swarm = fewslide.swarm_export(tmp_path / "second", tmp_path / "north.swarm")
+    study = load_study(tumour_study, settings)
+    run = start_run(study, Cohort.read(study), Stages(tmp_path / "stages"))
+    (pool, _), labelled = ProbeTeacher.choose_pool(run), apply_method(run).pseudo_labels
+    assert len(labelled) == len(pool) > 0
+    for sample in labelled:
+        fine, coarse = (sample.row.slide.at(mpp).scale for mpp in (4.0, 8.0))
+        for drawn, place in zip(pool[sample.row], sample.places, strict=True):
+            np.testing.assert_allclose(place.level0(coarse), drawn.level0(fine), atol=coarse)
+            assert (sample.labels.area.read(coarse, place) != UNLABELLED).any()
+
+    swarm = fewslide.swarm_export(tmp_path, tmp_path / "north.swarm")
     assert fewslide.swarm_show(swarm).header["generalist"]["mpp"] == 4.0
+    monkeypatch.setattr(resolution, "MIN_DICE", 2)
+    continued = replace(run, earlier=EarlierModel.open(result.model))
+    assert [resolution.coarsened(own).settings.mpp for own in (run, continued)] == [4.0, 8.0]
+
+
+def test_a_run_of_the_light_network_trains_again_with_it(tumour_study, tmp_path, monkeypatch):
+    given = {"mpp": 4.0, "network.pretrained": False, "encoder": "test_resnet"}
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/model.json").touch()
+    with OutputFolder(tmp_path) as folder:
+        before = load_study(tumour_study, given | {"network.architecture": "light"}).settings
+        folder.remember("settings", value=flattened(before.model_dump(mode="json", exclude=PLACES)))
+    monkeypatch.setattr(OutputFolder, "require_free", lambda *_: None)
+    monkeypatch.setattr("fewslide.workflows.train.start_run", Mock(side_effect=NotImplementedError))
+    with pytest.raises(NotImplementedError):
+        fewslide.train(tumour_study, tmp_path, settings=given)
+    with pytest.raises(fewslide.InputError, match="was 'light' and is now 'compact'"):
+        fewslide.train(tumour_study, tmp_path, settings=given | {"network.architecture": "compact"})

@@ -50,6 +50,7 @@ def train(
     method: Method = None,
     preset: Preset = None,
     seed: Seed = None,
+    minutes: Annotated[float | None, typer.Option(help="Fit the work to about this much time.")] = None,
     assignments: Assignments = None,
     from_model: Annotated[
         Path | None, typer.Option("--from", metavar="MODEL", help="A model, or its run, to continue from.")
@@ -66,6 +67,7 @@ def train(
             method=method,
             preset=preset,
             seed=seed,
+            minutes=minutes,
             settings=settings,
             from_model=from_model,
             ray=ray,

@@ -29,6 +29,8 @@ def matched_budget(
     learns_from_all = any(METHODS[arm.overrides["method"]].learns_from_validation for arm in rivals)
     if learns_from_all and not settings.training.chooses_checkpoint:
         changes["validation_share"] = 0.0
+    if settings.minutes:  # Every arm has that budget.
+        return changes
     usual = trial_with(changes)
     factor = max(max(trial.seconds for trial in rivals.values()) / usual.seconds, 1)
     if usual.runs[0]["steps"] is None:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from fewslide.cohort.cohort import Cohort
 from fewslide.methods import METHODS
 from fewslide.methods.base import Outcome
+from fewslide.methods.budget import budgeted_plan
 from fewslide.methods.style.recipe import with_style_transfer
 from fewslide.methods.style.settings import StyleSettings
 from fewslide.methods.style.translators import fit_translators
 from fewslide.models.swarm_file import SwarmFile
 from fewslide.planning.estimate import Work
 from fewslide.planning.plan import Plan
+from fewslide.runs.earlier import EarlierModel
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stages
 from fewslide.study.settings import Settings
@@ -23,8 +25,9 @@ def swarms_of(study: Study) -> list[SwarmFile]:
     return list({swarm.key: swarm for swarm in opened}.values())
 
 
-def start_run(study: Study, cohort: Cohort, stages: Stages) -> Run:
-    return Run.planned(study, cohort, stages, swarms_of(study))
+def start_run(study: Study, cohort: Cohort, stages: Stages, earlier: EarlierModel | None = None) -> Run:
+    run = replace(Run.planned(study, cohort, stages, swarms_of(study)), earlier=earlier)
+    return replace(run, plan=budgeted_plan(run, cohort, expected_work)) if study.settings.minutes else run
 
 
 def apply_method(run: Run) -> Outcome:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewslide.cohort.leaks import Record, training_record
 from fewslide.errors import InputError
-from fewslide.files import OutputFolder
+from fewslide.files import OutputFolder, recall
 from fewslide.models.bundle import CONFIG, WEIGHTS, model_name
 from fewslide.outputs.scores import METRICS, REPORT
 from fewslide.progress import say
@@ -18,6 +18,12 @@ from fewslide.study.table import Row
 PLAN = "plan.json"
 EARLIER = "earlier-models"
 MODEL_FILES = f"model/{WEIGHTS}", f"model/{CONFIG}"
+
+
+def keeps_light_network(out: Path) -> bool:
+    """Return whether the run holds a finished light network, which was once the default of `auto` too."""
+    settings = recall(out).get("settings", {}) if (out / "model" / CONFIG).exists() else {}
+    return settings.get("network.architecture") == "light"
 
 
 def refuse_other_settings(folder: OutputFolder, study: Study) -> None:

@@ -23,16 +23,21 @@ class Work(NamedTuple):
     """Passes of a network over the unannotated slides."""
     encoded_pixels: float = 0
     """The most unannotated tissue that a frozen encoder sees."""
-    style_seconds: float = 0
+    encodings: float = 1
+    """The work on that tissue, in multiples of encoding it."""
+    other_seconds: float = 0
+    """Of any further work, on two cores with bf16."""
 
 
 # Seconds on 2 cores with bf16, with the default networks.
-PREDICTION_SECONDS_PER_MEGAPIXEL = 0.35
-ENCODER_SECONDS_PER_MEGAPIXEL = 1.2
+PREDICTION_SECONDS_PER_MEGAPIXEL = 0.15
+ENCODER_SECONDS_PER_MEGAPIXEL = 0.45
 START_SECONDS = 15
 
 NETWORKS = {
     "light": (1, 16),
+    "compact, to segment": (1.1, 5),
+    "compact, to detect": (0.33, 5),
     "unet++": (2, 26),
     "yolov8n": (1, 13),
     "yolov8s": (3, 45),
@@ -72,9 +77,12 @@ def in_words(settings: Settings, plan: Plan, device: Device) -> str:
 
 
 def estimate(
-    work: Work, settings: Settings, cohort: Cohort, plan: Plan, device: Device, tissue_share: float
+    work: Work, settings: Settings, cohort: Cohort, plan: Plan, speed: float, tissue_share: float
 ) -> Estimate:
-    """Return the time and disk that the work takes, if `tissue_share` of an unannotated slide is tissue."""
+    """Return the time and disk that the work takes, if `tissue_share` of an unannotated slide is tissue.
+
+    `speed` is relative to two cores with bf16.
+    """
     pseudo, training = settings.pseudo, plan.training
     assert training.tile and training.batch and plan.prediction.window
     step_pixels = training.batch * training.tile**2
@@ -90,17 +98,30 @@ def estimate(
     labelled *= work.labellings
     scored = amounts(cohort.test, settings)[-1]
 
-    slowness, megabytes = NETWORKS.get(settings.network.architecture, NETWORKS["light"])
-    seconds = work.trainings * steps * step_pixels / 1e6 * TASKS[settings.task].training.SECONDS_PER_MEGAPIXEL
-    seconds = slowness * (seconds + (labelled + scored) / 1e6 * PREDICTION_SECONDS_PER_MEGAPIXEL)
-    seconds += encoded / 1e6 * ENCODER_SECONDS_PER_MEGAPIXEL + work.style_seconds
+    slowness, megabytes = _network(settings)
+    seconds = work.trainings * steps * step_seconds(settings, plan)
+    seconds += slowness * (labelled + scored) / 1e6 * PREDICTION_SECONDS_PER_MEGAPIXEL
+    seconds += work.encodings * encoded / 1e6 * ENCODER_SECONDS_PER_MEGAPIXEL + work.other_seconds
     models = work.models + 5  # With the released copy, RUN/model, and a checkpoint.
     return Estimate(
-        START_SECONDS + seconds / _speed(device),
+        START_SECONDS + seconds / speed,
         models * megabytes + labelled / 1e6 * LABEL_MEGABYTES_PER_MEGAPIXEL,
     )
 
 
-def _speed(device: Device) -> float:
+def step_seconds(settings: Settings, plan: Plan) -> float:
+    """Return the time of a training step on two cores with bf16."""
+    training = plan.training
+    assert training.tile and training.batch
+    megapixels = training.batch * training.tile**2 / 1e6
+    return _network(settings)[0] * megapixels * TASKS[settings.task].training.SECONDS_PER_MEGAPIXEL
+
+
+def _network(settings: Settings) -> tuple[float, float]:
+    name = settings.network.architecture
+    return NETWORKS.get(name) or NETWORKS[f"{name}, to {settings.task}"]
+
+
+def assumed_speed(device: Device) -> float:
     on_cpu = (torch.get_num_threads() / 2) ** 0.7 * (1 if device.bf16 else 0.5)
     return ACCELERATOR_SPEED.get(device.name, on_cpu)

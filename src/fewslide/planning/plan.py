@@ -21,6 +21,7 @@ CPU_MAX_STEPS = 1200
 ENOUGH_FULL_CASES = 3
 """With fewer fully annotated cases, training keeps them, and cases with strokes validate."""
 TILES_PER_STROKE = 4
+MAX_POOL_EFFORT = 3
 GPU_FACTOR = {"cpu": 1, "mps": 2, "cuda": 4}
 """Batches and steps both grow by this factor where there is the speed for it."""
 
@@ -35,10 +36,22 @@ class Plan(BaseModel):
     outlines: bool = False
     speed: int = 1
     """The device's factor when the plan was made."""
+    effort: float = 1
+    """The factor by which a time budget has changed the work."""
+
+    @property
+    def pool_factor(self) -> float:
+        """The multiple of its usual area that a method encodes. Memory limits its growth."""
+        return self.speed * min(self.effort, MAX_POOL_EFFORT)
+
+    def with_effort(self, effort: float) -> Plan:
+        assert self.training.steps
+        training = self.training.model_copy(update={"steps": max(round(self.training.steps * effort), 1)})
+        return self.model_copy(update={"training": training, "effort": effort})
 
     def capped(self, share: float) -> float:
         """Return `share` of the steps, reduced where it would exceed the longest plan."""
-        return min(share, max(CPU_MAX_STEPS * self.speed / (self.training.steps or 1), 1))
+        return min(share, max(CPU_MAX_STEPS * self.speed * self.effort / (self.training.steps or 1), 1))
 
 
 def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequence[SwarmFile] = ()) -> Plan:

@@ -99,6 +99,7 @@ class Settings(Labelling):
     method: str
     preset: Literal["default", "paper"] = "default"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    minutes: Positive | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     encoder: str = "dinov2-s"
     adapt_sites: list[str] | None = None
@@ -113,6 +114,8 @@ class Settings(Labelling):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.minutes and (self.network.is_yolo or self.training.sampling == "grid"):
+            raise ValueError("minutes cannot be set for a training in epochs; use training.max_steps")
         known = [normalise_name(name) for name in self.classes]
         if len(set(known)) < len(known):
             raise ValueError("two classes have the same name but for case or spacing")

@@ -21,7 +21,7 @@ from fewslide.loading.checks import Inspection, check_unannotated, inspect
 from fewslide.loading.slide_list import stand_ins_if_unannotated
 from fewslide.methods.applying import expected_work
 from fewslide.models.device import Device
-from fewslide.planning.estimate import Estimate, estimate, in_words
+from fewslide.planning.estimate import Estimate, assumed_speed, estimate, in_words
 from fewslide.progress import track
 from fewslide.report.check import annotated_thumbnail, render_checkup, thumbnail_side
 from fewslide.slides.damage import DamagedSlideError
@@ -92,10 +92,12 @@ def check(
             chosen,
             cohort,
             found.plan,
-            device,
+            assumed_speed(device),
             float(np.mean(shares or [0.5])),
         )
         plan = f"Plan: {in_words(chosen, found.plan, device)}. It will take {forecast}."
+        if chosen.minutes:
+            plan += f" `train` will fit that work to the budget of {chosen.minutes:g} min."
     problems = found.problems.found + found.problems.damaged
     result = Checkup(
         Path(out) / PAGE,

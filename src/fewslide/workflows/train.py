@@ -20,6 +20,7 @@ from fewslide.outputs.run_folder import (
     MODEL_FILES,
     PLAN,
     keep_earlier_model,
+    keeps_light_network,
     publish_model,
     refuse_other_settings,
 )
@@ -31,7 +32,7 @@ from fewslide.runs.earlier import EarlierModel
 from fewslide.runs.run import Run
 from fewslide.stages.cache import Stages
 from fewslide.stages.cluster import on_ray
-from fewslide.study.config import all_overrides, given_settings
+from fewslide.study.config import all_overrides, flattened, given_settings
 from fewslide.study.study import STUDY, Study
 
 
@@ -42,6 +43,7 @@ def train(
     method: str | None = None,
     preset: str | None = None,
     seed: int | None = None,
+    minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     from_model: str | Path | None = None,
     notes: Sequence[str] = (),
@@ -54,13 +56,16 @@ def train(
     The same call again resumes. If a few unannotated or test slides cannot be read, the results are written
     without them before an InputError lists them.
 
+    `minutes` is a time budget, to which the work is fitted.
     `from_model` is a model, or its run, to continue from. Its classes are matched with the study's by name.
     `ray` is "local" or a cluster's address, on which each model trains in `replicas` processes.
     """
-    overrides = all_overrides(settings, method=method, preset=preset, seed=seed)
+    overrides = all_overrides(settings, method=method, preset=preset, seed=seed, minutes=minutes)
     earlier = None if from_model is None else EarlierModel.open(Path(from_model))
     if earlier and earlier.folder.is_relative_to(Path(out).resolve()):
         raise InputError(f"{out} holds the model to continue from. Choose another output folder.")
+    if not earlier and keeps_light_network(Path(out)):
+        overrides = _with_light_network(Path(study), overrides)
     loaded, cohort = (
         _continuing(earlier, Path(study), overrides) if earlier else checked(Path(study), overrides)
     )
@@ -73,6 +78,18 @@ def train(
     result = Result(folder.path / "model", folder.path / REPORT, metrics)
     cohort.raise_damage(str(result))
     return result
+
+
+def _with_light_network(path: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Add the light network to the overrides, unless they or the study choose one."""
+    given = flattened(_given(path, overrides))
+    return overrides if "network.architecture" in given else overrides | {"network.architecture": "light"}
+
+
+def _given(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    path = path / STUDY if path.is_dir() else path
+    with located(path):
+        return given_settings(path, overrides)
 
 
 def _continuing(earlier: EarlierModel, path: Path, overrides: Mapping[str, Any]) -> tuple[Study, Cohort]:
@@ -103,7 +120,7 @@ def _relative_path(folder: Path, path: Path) -> str:
 def _train(
     folder: OutputFolder, study: Study, earlier: EarlierModel | None, notes: Sequence[str], cohort: Cohort
 ) -> dict[str, Any]:
-    run = replace(start_run(study, cohort, Stages(folder.path / "stages")), earlier=earlier)
+    run = start_run(study, cohort, Stages(folder.path / "stages"), earlier)
     _publish_plan(folder, run)
     outcome = apply_method(run)
     trained, name = outcome.model, model_name(outcome.model.stage.folder)

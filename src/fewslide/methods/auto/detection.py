@@ -16,6 +16,7 @@ from fewslide.methods.auto.teacher import EnsembleTeacher
 from fewslide.models.bundle import Model, OpinionSpec
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.networks import Network
+from fewslide.planning.plan import Plan
 from fewslide.runs.fitting import TrainedModel
 from fewslide.runs.run import Run
 from fewslide.tasks.detection.calibration import CALIBRATION
@@ -56,7 +57,7 @@ class DetectionTeacher(EnsembleTeacher[Experts]):
 
         The compact detector does so, except for rare classes.
         """
-        has_learnt = self.tuned.config().architecture == COMPACT and not has_rare_class(run)
+        has_learnt = self.tuned.config().architecture == COMPACT and not has_rare_class(run.plan)
         if has_learnt or not self.expert_share:
             return self.tuned
 
@@ -84,8 +85,8 @@ class DetectionTeacher(EnsembleTeacher[Experts]):
         return Model(tuned.config.model_copy(update={"second_opinion": spec, "class_shifts": []}), network)
 
 
-def has_rare_class(run: Run) -> bool:
-    return bool(rare(np.array(run.plan.class_totals)).any())
+def has_rare_class(plan: Plan) -> bool:
+    return bool(rare(np.array(plan.class_totals)).any())
 
 
 def _objects(tile: Tile, network: PatchFeatures, image: Tensor, classes: int) -> tuple[Tensor, Tensor]:

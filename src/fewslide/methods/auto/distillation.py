@@ -63,11 +63,15 @@ def student_share(settings: Settings, plan: Plan) -> float:
     return 2 * plan.capped(1.5 * AutoSettings.of(settings).step_share)
 
 
+def suits_distilling(plan: Plan) -> bool:
+    return plan.max_stride <= 16 and not has_rare_class(plan)
+
+
 def train_small_object_detector(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
     """Distil, unless objects are large, a class is rare or there is no pool. Then self-train the teacher."""
     light = with_light_detector(run)
-    suits = light is not run and run.unannotated and run.plan.max_stride <= 16
-    if suits and not has_rare_class(run) and (outcome := _distil(run, light, features)):
+    suits = light is not run and run.unannotated and suits_distilling(run.plan)
+    if suits and (outcome := _distil(run, light, features)):
         return outcome
     return replace(self_train(DetectionTeacher, light, features), encoder=light.encoder)
 

@@ -41,7 +41,7 @@ def choose_pool(run: Run, grid: tuple[int, int], by_area: bool = False) -> Pool:
     With `by_area`, images that are smaller than a window count by their area, so more of them are taken.
     """
     settings, rows = run.settings, run.unannotated
-    pixels = AutoSettings.of(settings).pool_pixels(run.plan.speed)
+    pixels = AutoSettings.of(settings).pool_pixels(run.plan)
     sizes = [np.multiply(row.slide.size, row.slide.mpp / settings.mpp) for row in rows if by_area]
     window = np.mean([size.clip(TILE, grid[0]).prod() for size in sizes]) if sizes else grid[0] ** 2
     each = MIN_WINDOWS * window / grid[0] ** 2

@@ -1,6 +1,7 @@
 """The `auto` method, which has a recipe for each task."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from fewslide.cohort.cohort import Cohort
 from fewslide.methods.auto import compact_segmenter, distillation
@@ -11,6 +12,7 @@ from fewslide.methods.auto.settings import AutoSettings
 from fewslide.methods.auto.shared_experts import SwarmTeacher
 from fewslide.methods.auto.voting import recipe as voting
 from fewslide.methods.auto.voting.choosing import prefers_voting
+from fewslide.methods.auto.work import detector_work, segmenter_work
 from fewslide.methods.base import Method, Outcome
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.planning.estimate import Work
@@ -19,9 +21,16 @@ from fewslide.runs.run import Run
 from fewslide.study.settings import Settings
 
 
+class _Recipe(NamedTuple):
+    train: Callable[[Run, Frozen[PatchFeatures]], Outcome]
+    work: Callable[[Settings, Cohort, Plan], Work]
+
+
 def auto(run: Run) -> Outcome:
     # A gated encoder fails here, before any training.
-    return RECIPES[run.settings.task](run, Frozen(PatchFeatures, run.frozen_encoder, run.settings.device))
+    return RECIPES[run.settings.task].train(
+        run, Frozen(PatchFeatures, run.frozen_encoder, run.settings.device)
+    )
 
 
 def _segment(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
@@ -40,10 +49,7 @@ def _detect(run: Run, features: Frozen[PatchFeatures]) -> Outcome:
 
 
 def _work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
-    encoded = AutoSettings.of(settings).pool_pixels(plan.speed)
-    return Work(
-        trainings=1 + 2 * plan.capped(AutoSettings.of(settings).step_share), models=3, encoded_pixels=encoded
-    )
+    return RECIPES[settings.task].work(settings, cohort, plan)
 
 
 def _check(settings: Settings) -> None:
@@ -51,10 +57,7 @@ def _check(settings: Settings) -> None:
         raise ValueError("auto needs the light detector; with YOLOv8, choose the method pseudo-label")
 
 
-RECIPES: dict[str, Callable[[Run, Frozen[PatchFeatures]], Outcome]] = {
-    "segment": _segment,
-    "detect": _detect,
-}
+RECIPES = {"segment": _Recipe(_segment, segmenter_work), "detect": _Recipe(_detect, detector_work)}
 AUTO = Method(
     auto,
     list(RECIPES),

@@ -38,7 +38,8 @@ def with_style_transfer(work: Work, settings: Settings, cohort: Cohort) -> Work:
     pairs = {frozenset(pair) for pair in product(sources, targets) if pair[0] != pair[1]}
     size = (style.tile / 32) ** 2 * style.batch / 8 * style.filters / 8
     lengths = min(len(pairs), style.max_lengths) if style.shared else len(pairs)
-    return work._replace(style_seconds=lengths * (style.steps or 10 * style.epochs) * size * STEP_SECONDS)
+    seconds = lengths * (style.steps or 10 * style.epochs) * size * STEP_SECONDS
+    return work._replace(other_seconds=work.other_seconds + seconds)
 
 
 GAN = Method(

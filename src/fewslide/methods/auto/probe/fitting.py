@@ -95,7 +95,7 @@ def fit_probes(run: Run, features: Frozen[PatchFeatures], pool: Pool) -> tuple[P
 
 def _most_tiles(run: Run) -> int:
     """Return how many annotated tiles are encoded: a quarter of the pool's area."""
-    return max(AutoSettings.of(run.settings).pool_pixels(run.plan.speed) // TILE**2 // 4, 16)
+    return max(AutoSettings.of(run.settings).pool_pixels(run.plan) // TILE**2 // 4, 16)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ class FeatureBank:
 
     @property
     def budget(self) -> int:
-        return AutoSettings.of(self.run.settings).windows * self.run.plan.speed
+        return AutoSettings.of(self.run.settings).pool_windows(self.run.plan)
 
     @cached_property
     def pool(self) -> Pool:

@@ -23,9 +23,11 @@ from fewslide.models.device import on_cpu
 from fewslide.models.encoder_graph import has_graph
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.tile_encoder import TILE
+from fewslide.planning.plan import Plan
 from fewslide.progress import say
 from fewslide.runs.fitting import TrainedModel, save_history
 from fewslide.runs.run import Run
+from fewslide.study.settings import Settings
 from fewslide.tasks.detection.calibration import calibrated, calibrated_on
 from fewslide.tasks.detection.settings import VOTING
 from fewslide.tasks.detection.training import object_sizes
@@ -40,6 +42,10 @@ SUITED_PX = 40, 80
 """The range of median sizes that suits the encoder. Other studies are resampled into it."""
 LARGEST_PX = 320
 WINDOW_TILES = 6
+
+
+def head_steps(settings: Settings, plan: Plan) -> int:
+    return max(round((settings.training.steps or STEPS * plan.speed) * plan.effort), 1)
 
 
 def self_train(heads: Heads) -> Outcome:
@@ -109,7 +115,7 @@ class Heads:
         The final head learns from the validation cases too, so it keeps the calibration of `start`.
         """
         run, bank, seed = self.run, self.bank, self.run.settings.seed
-        steps = run.settings.training.steps or STEPS * run.plan.speed
+        steps = head_steps(run.settings, run.plan)
         rate = LEARNING_RATE / (2 if start else 1)
         if run.earlier:
             run.earlier.require_near(self.config.mpp)
