@@ -70,13 +70,14 @@ def test_muon_evens_out_the_singular_values_and_keeps_the_directions(shape):
 
 
 @pytest.mark.parametrize(("area", "is_refitted"), [([0, 1], True), ([1, 1], False)])
-def test_a_refit_mends_a_biased_last_layer_unless_a_class_is_missing(area, is_refitted):
+def test_a_refit_gives_each_class_its_annotated_area_unless_one_is_missing(area, is_refitted):
     torch.manual_seed(0)
     network, device = blank_model(config("segment", "AB")).network.eval(), Device("cpu", False)
     network.head.out.bias.data = torch.tensor([3.0, 0])
     labels = np.repeat(np.array(area, np.uint8), 32)[:, None].repeat(64, 1)
     tile = Tile(np.dstack([labels * 200] * 3), labels, Boxes(), "")
-    refit_last_layer(network, [(0.4, [tile]), (0.6, [])], device)
+    one_sided = replace(tile, area=np.ones_like(labels))
+    refit_last_layer(network, [tile], [one_sided], 0.6, device)
     share = float(network.dense(device.images(tile.image[None]))[0][0, 0].mean().detach())
     assert share == pytest.approx(0.5, abs=0.1) if is_refitted else share > 0.9
 

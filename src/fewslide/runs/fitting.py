@@ -149,8 +149,8 @@ def fit(job: Job, settings: Settings, encoder: Encoder, device: Device, name: st
         if job.averaged and job.start:
             step.average_with(job.start.load().network, seed)
         if job.refitted:
-            groups = [(1 - job.pseudo_share, False), (job.pseudo_share, True)]
-            refit_last_layer(model.network, [(w, _large_tiles(job, pseudo)) for w, pseudo in groups], device)
+            annotated, pseudo = (_large_tiles(job, is_pseudo) for is_pseudo in (False, True))
+            refit_last_layer(model.network, annotated, pseudo, job.pseudo_share, device)
     if replicas.is_first():
         save_history(history, folder)
     return model
