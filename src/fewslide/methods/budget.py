@@ -16,8 +16,7 @@ from fewslide.planning.estimate import Work, estimate, step_seconds
 from fewslide.planning.plan import Plan
 from fewslide.runs.run import Run
 from fewslide.study.settings import PLACES, Settings
-from fewslide.training.depthwise import speed_up_depthwise
-from fewslide.training.steps import freeze_early_layers
+from fewslide.training.steps import ready_to_train
 
 EFFORTS = np.geomspace(0.05, 1000, 400)
 """The multiples of the usual work from which one is chosen."""
@@ -56,19 +55,10 @@ def budgeted_plan(run: Run, cohort: Cohort, work_of: Callable[[Settings, Cohort,
 def measured_step_seconds(run: Run) -> float:
     """Time a few steps of the run's network on noise, and return what a real step should take."""
     training, device = run.plan.training, run.device
-    network = device.place(blank_model(run.config).network)
+    network = ready_to_train(blank_model(run.config).network, training, run.settings.network.frozen, device)
     assert isinstance(network, CompilableNetwork) and training.batch and training.tile
-    if device.name == "cpu" and device.bf16:
-        speed_up_depthwise(network)
-    if run.settings.network.frozen:
-        network.encoder.requires_grad_(False)
-    else:
-        freeze_early_layers(network.encoder, training.frozen_stride, device)
-    images = device.images(
-        np.random.default_rng(0).integers(
-            256, size=(training.batch, training.tile, training.tile, 3), dtype=np.uint8
-        )
-    )
+    shape = training.batch, training.tile, training.tile, 3
+    images = device.images(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
     seconds = []
     for _ in range(WARM_UP_STEPS + TIMED_STEPS):
         start = time.perf_counter()

@@ -14,7 +14,7 @@ from fewslide.inference.predictor import SCORING_CONFIDENCE
 from fewslide.metrics.bootstrap import mean_of_defined
 from fewslide.models.bundle import Model
 from fewslide.models.device import Device
-from fewslide.models.networks import MapHead
+from fewslide.models.networks import MapHead, Network
 from fewslide.study.settings import Training
 from fewslide.study.table import Row
 from fewslide.tasks import TASKS
@@ -74,6 +74,17 @@ def freeze_early_layers(encoder: Any, stride: int, device: Device) -> None:
             parameter.requires_grad_(gradient is None)
 
 
+def ready_to_train(network: Network, training: Training, frozen_encoder: bool, device: Device) -> Network:
+    """Return the network on the device, with its fastest layers, and with those frozen that do not learn."""
+    network = device.place(network)
+    if device.name == "cpu" and device.bf16:
+        speed_up_depthwise(network)
+    network.encoder.requires_grad_(not frozen_encoder)
+    if not frozen_encoder:
+        freeze_early_layers(network.encoder, training.frozen_stride, device)
+    return network
+
+
 def translated(images: Tensor, tiles: Sequence[Tile], styles: Styles) -> Tensor:
     """Give each image, in place, the look of a site. Its own is as likely as each of the others."""
     for index, tile in enumerate(tiles):
@@ -110,18 +121,13 @@ class Supervised:
     def __init__(self, model: Model, training_data: TrainingData, device: Device) -> None:
         self.config, self.task = model.config, TASKS[model.config.task]
         self.training_data, self.device = training_data, device
-        self.network = device.place(model.network)
-        if device.name == "cpu" and device.bf16:
-            speed_up_depthwise(self.network)
-        self.modules = nn.ModuleDict({"network": self.network})
         training = training_data.training
+        self.network = ready_to_train(model.network, training, training_data.frozen_encoder, device)
+        self.modules = nn.ModuleDict({"network": self.network})
         self.batch = training.batch or 1
         weights = class_weights(training_data.sampler.tiles.totals, training.class_weighting)
         self._class_weights = torch.tensor(weights, dtype=torch.float32, device=device.name)
 
-        self.network.encoder.requires_grad_(not training_data.frozen_encoder)
-        if not training_data.frozen_encoder:
-            freeze_early_layers(self.network.encoder, training.frozen_stride, device)
         in_encoder = set(self.network.encoder.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.network.parameters() if p not in in_encoder]},
