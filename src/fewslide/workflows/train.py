@@ -64,11 +64,10 @@ def train(
     earlier = None if from_model is None else EarlierModel.open(Path(from_model))
     if earlier and earlier.folder.is_relative_to(Path(out).resolve()):
         raise InputError(f"{out} holds the model to continue from. Choose another output folder.")
+    path = Path(study) / STUDY if Path(study).is_dir() else Path(study)
     if not earlier and keeps_light_network(Path(out)):
-        overrides = _with_light_network(Path(study), overrides)
-    loaded, cohort = (
-        _continuing(earlier, Path(study), overrides) if earlier else checked(Path(study), overrides)
-    )
+        overrides = _with_light_network(path, overrides)
+    loaded, cohort = _continuing(earlier, path, overrides) if earlier else checked(Path(study), overrides)
     with OutputFolder(Path(out)) as folder:
         folder.require_free([*MODEL_FILES, PLAN, METRICS, REPORT])
         refuse_other_settings(folder, loaded)
@@ -82,19 +81,13 @@ def train(
 
 def _with_light_network(path: Path, overrides: dict[str, Any]) -> dict[str, Any]:
     """Add the light network to the overrides, unless they or the study choose one."""
-    given = flattened(_given(path, overrides))
-    return overrides if "network.architecture" in given else overrides | {"network.architecture": "light"}
-
-
-def _given(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    path = path / STUDY if path.is_dir() else path
     with located(path):
-        return given_settings(path, overrides)
+        given = flattened(given_settings(path, overrides))
+    return overrides if "network.architecture" in given else overrides | {"network.architecture": "light"}
 
 
 def _continuing(earlier: EarlierModel, path: Path, overrides: Mapping[str, Any]) -> tuple[Study, Cohort]:
     """Return the checked study with the earlier model's network, and the cohort with the cases it saw."""
-    path = path / STUDY if path.is_dir() else path
     with located(path):
         required = earlier.settings_for(given_settings(path, overrides), path.parent)
     study, cohort = checked(path, {**overrides, **required})
