@@ -1,6 +1,7 @@
-"""The compact segmenter: its defaults, its resolution, Muon, and the refit of its last layer."""
+"""`auto`'s default segmenter: when it is chosen, its resolution, Muon, and the refit of its last layer."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from helpers import BRIEF, config, without_plots
 import fewslide
 from fewslide.annotations.labels import Boxes
 from fewslide.cohort.cohort import Cohort
+from fewslide.files import OutputFolder
 from fewslide.inference import predictor
 from fewslide.inference.loading import blank_model
 from fewslide.loading.settings import settings_from
@@ -22,6 +24,8 @@ from fewslide.models.device import Device
 from fewslide.runs.earlier import EarlierModel
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.stages.cache import Stages
+from fewslide.study.config import flattened
+from fewslide.study.settings import PLACES
 from fewslide.tasks.samples import Tile
 from fewslide.training.last_layer import refit_last_layer
 from fewslide.training.muon import orthogonalised
@@ -32,13 +36,17 @@ LEAST = {"task": "segment", "slides": "a.csv", "mpp": 1, "classes": ["Tumor", "S
 @pytest.mark.parametrize(
     ("given", "architecture"),
     [
-        ({}, "light"),
-        ({"network": {"architecture": "compact"}}, "compact"),
+        ({}, "compact"),
+        ({"network": {"pretrained": False}}, "compact"),
         ({"method": "supervised", "network": {"architecture": "compact"}}, "compact"),
+        ({"method": "supervised"}, "light"),
+        ({"network": {"encoder": "resnet18"}}, "light"),
+        ({"network": {"frozen": True}}, "light"),
+        ({"swarms": ["north.swarm"]}, "light"),
         ({"preset": "paper"}, "unet++"),
     ],
 )
-def test_a_study_chooses_it_and_so_its_optimiser(given, architecture):
+def test_it_is_the_default_of_auto_alone_and_brings_its_optimiser(given, architecture):
     settings = settings_from(LEAST | given)
     assert settings.network.architecture == architecture
     assert (settings.training.optimizer == "muon") == (architecture == "compact")
@@ -81,11 +89,7 @@ def test_a_coarsened_model_gets_the_pools_labels_continues_as_it_is_and_shares_a
     monkeypatch.setattr(predictor, "runs_as_graph", lambda _: False)  # Converting takes seconds.
     monkeypatch.setattr(resolution, "MAX_MPP", 8.0)
     monkeypatch.setattr(resolution, "MIN_DICE", 0.1)
-    settings = BRIEF | {
-        "network.architecture": "compact",
-        "network.encoder": "efficientnet-b0",
-        "training.steps": 1,
-    }
+    settings = BRIEF | {"network.encoder": "efficientnet-b0", "training.steps": 1}
     result = fewslide.train(tumour_study, tmp_path, settings=settings)
     saved = read_config(result.model)
     assert (saved.architecture, saved.mpp) == ("compact", 8.0)
@@ -105,3 +109,18 @@ def test_a_coarsened_model_gets_the_pools_labels_continues_as_it_is_and_shares_a
     monkeypatch.setattr(resolution, "MIN_DICE", 2)
     continued = replace(run, earlier=EarlierModel.open(result.model))
     assert [resolution.coarsened(own).settings.mpp for own in (run, continued)] == [4.0, 8.0]
+
+
+def test_a_run_of_the_light_network_trains_again_with_it(tumour_study, tmp_path, monkeypatch):
+    given = {"mpp": 4.0, "network.pretrained": False, "encoder": "test_resnet"}
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/model.json").touch()
+    with OutputFolder(tmp_path) as folder:
+        before = load_study(tumour_study, given | {"network.architecture": "light"}).settings
+        folder.remember("settings", value=flattened(before.model_dump(mode="json", exclude=PLACES)))
+    monkeypatch.setattr(OutputFolder, "require_free", lambda *_: None)
+    monkeypatch.setattr("fewslide.workflows.train.start_run", Mock(side_effect=NotImplementedError))
+    with pytest.raises(NotImplementedError):
+        fewslide.train(tumour_study, tmp_path, settings=given)
+    with pytest.raises(fewslide.InputError, match="was 'light' and is now 'compact'"):
+        fewslide.train(tumour_study, tmp_path, settings=given | {"network.architecture": "compact"})

@@ -1,18 +1,15 @@
 """The compact detector, and how `auto` distils it."""
 
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 import torch
 from helpers import BRIEF, config
 from torch.nn import functional
 
-import fewslide
 from fewslide.annotations.radii import MIRRORED, RAYS
 from fewslide.cohort.cohort import Cohort
 from fewslide.errors import InputError
-from fewslide.files import OutputFolder
 from fewslide.inference.loading import blank_model
 from fewslide.loading.settings import settings_from
 from fewslide.loading.study import load_study
@@ -23,8 +20,6 @@ from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.outputs.training_facts import training_facts
 from fewslide.runs.earlier import EarlierModel
 from fewslide.stages.cache import Stages
-from fewslide.study.config import flattened
-from fewslide.study.settings import PLACES
 from fewslide.tasks.detection.mirrored import MirroredDetector
 
 MOBILENET = EncoderSpec(architecture="mobilenetv4_conv_small")
@@ -118,18 +113,3 @@ def test_auto_ships_the_student_alone_unless_a_class_is_rare_or_the_student_fall
         ValidationGate, "score", lambda _, model, *__: getattr(model, "name", "") != "Student"
     )
     assert shipped(run) == ("light", True)
-
-
-def test_a_run_of_the_light_network_trains_again_with_it(kidney_study, tmp_path, monkeypatch):
-    given = {"mpp": 4.0, "network.pretrained": False, "encoder": "test_resnet"}
-    (tmp_path / "model").mkdir()
-    (tmp_path / "model/model.json").touch()
-    with OutputFolder(tmp_path) as folder:
-        before = load_study(kidney_study, given | {"network.architecture": "light"}).settings
-        folder.remember("settings", value=flattened(before.model_dump(mode="json", exclude=PLACES)))
-    monkeypatch.setattr(OutputFolder, "require_free", lambda *_: None)
-    monkeypatch.setattr("fewslide.workflows.train.start_run", Mock(side_effect=NotImplementedError))
-    with pytest.raises(NotImplementedError):
-        fewslide.train(kidney_study, tmp_path, settings=given)
-    with pytest.raises(fewslide.InputError, match="was 'light' and is now 'compact'"):
-        fewslide.train(kidney_study, tmp_path, settings=given | {"network.architecture": "compact"})

@@ -21,7 +21,7 @@ MODEL_FILES = f"model/{WEIGHTS}", f"model/{CONFIG}"
 
 
 def keeps_light_network(out: Path) -> bool:
-    """Return whether the run holds a finished light network, which `auto` once trained to detect too."""
+    """Return whether the run holds a finished light network, which was once the default of `auto` too."""
     settings = recall(out).get("settings", {}) if (out / "model" / CONFIG).exists() else {}
     return settings.get("network.architecture") == "light"
 

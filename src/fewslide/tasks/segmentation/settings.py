@@ -37,6 +37,7 @@ SECTIONS: Sequence[type[NamedSection]] = ()
 COMPACT, COMPACT_ENCODER = "compact", "efficientnet-b0"
 ARCHITECTURES: Sequence[str] = (COMPACT, "light", "unet++")
 COMPACT_DEFAULTS: Mapping[str, Any] = {
+    "network": {"architecture": COMPACT},
     "training": {
         "tile": 160,
         "epochs": 4,
@@ -51,9 +52,14 @@ COMPACT_DEFAULTS: Mapping[str, Any] = {
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    network = given.get("network")
-    is_compact = isinstance(network, Mapping) and network.get("architecture") == COMPACT
-    return dict(COMPACT_DEFAULTS) if is_compact else {}
+    """The compact segmenter is the default of `auto`, unless the study chooses a network or lists swarms."""
+    network = given.get("network", {})
+    if not isinstance(network, Mapping):
+        return {}
+    is_auto = given.get("method", "auto") == "auto" and given.get("preset") != "paper"
+    chooses = network.get("encoder", COMPACT_ENCODER) != COMPACT_ENCODER or network.get("frozen")
+    usual = COMPACT if is_auto and not chooses and not given.get("swarms") else None
+    return dict(COMPACT_DEFAULTS) if network.get("architecture", usual) == COMPACT else {}
 
 
 def check(settings: Settings) -> None:
