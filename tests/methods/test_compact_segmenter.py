@@ -7,20 +7,26 @@ import numpy as np
 import pytest
 import torch
 from helpers import BRIEF, config, without_plots
+from torch.nn import functional
 
 import fewslide
 from fewslide.annotations.labels import Boxes
 from fewslide.cohort.cohort import Cohort
 from fewslide.files import OutputFolder
 from fewslide.inference import predictor
-from fewslide.inference.loading import blank_model
+from fewslide.inference.loading import blank_model, load_model
 from fewslide.loading.settings import settings_from
 from fewslide.loading.study import load_study
 from fewslide.methods.applying import apply_method, start_run
 from fewslide.methods.auto import resolution
-from fewslide.methods.auto.segmentation import ProbeTeacher
+from fewslide.methods.auto.imported import load_imported
+from fewslide.methods.auto.segmentation import SHARPEN, ProbeTeacher
+from fewslide.methods.auto.shared_experts import SwarmTeacher
 from fewslide.models.bundle import read_config
 from fewslide.models.device import Device
+from fewslide.models.features import Frozen, PatchFeatures
+from fewslide.models.networks import resized
+from fewslide.models.swarm_file import SwarmFile
 from fewslide.runs.earlier import EarlierModel
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.stages.cache import Stages
@@ -83,7 +89,7 @@ def test_a_refit_gives_each_class_its_annotated_area_unless_one_is_missing(area,
 
 
 @without_plots()
-def test_a_coarsened_model_gets_the_pools_labels_continues_as_it_is_and_shares_at_the_studys_mpp(
+def test_a_coarsened_model_gets_the_pools_labels_and_is_continued_and_shared_as_it_is(
     tumour_study, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(predictor, "runs_as_graph", lambda _: False)  # Converting takes seconds.
@@ -105,7 +111,18 @@ def test_a_coarsened_model_gets_the_pools_labels_continues_as_it_is_and_shares_a
             assert (sample.labels.area.read(coarse, place) != UNLABELLED).any()
 
     swarm = fewslide.swarm_export(tmp_path, tmp_path / "north.swarm")
-    assert fewslide.swarm_show(swarm).header["generalist"]["mpp"] == 4.0
+    assert fewslide.swarm_show(swarm).header["generalist"] == saved.model_dump(mode="json")
+    receiver = replace(run, swarms=[SwarmFile.open(swarm)])
+    (imported,) = load_imported(receiver, Frozen(PatchFeatures, run.frozen_encoder, "cpu"))
+    teacher = SwarmTeacher(imported.generalist, None, 0, soft=False, imported=(imported,)).load()
+    coarse_pixels = torch.rand(1, 3, 32, 32)
+    (expected,) = load_model(result.model).network.eval().infer(coarse_pixels, 0)
+    (found,) = teacher.network.eval().infer(functional.interpolate(coarse_pixels, scale_factor=2), 0)
+    assert teacher.config.mpp == 4.0
+    torch.testing.assert_close(
+        found, functional.normalize(resized(expected[None], (64, 64))[0] ** SHARPEN, p=1, dim=0)
+    )
+
     monkeypatch.setattr(resolution, "MIN_DICE", 2)
     continued = replace(run, earlier=EarlierModel.open(result.model))
     assert [resolution.coarsened(own).settings.mpp for own in (run, continued)] == [4.0, 8.0]

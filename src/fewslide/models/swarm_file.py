@@ -26,8 +26,10 @@ _KEY = "fewslide swarm"
 class Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     generalist: ModelConfig
+    shrink: Annotated[Literal[1, 2], Field(exclude_if=lambda shrink: shrink == 1)] = 1
+    """How many times coarser than the experts the generalist works. Only format 2 states it."""
     encoder: EncoderSpec
     """The frozen encoder, whose vectors the experts take."""
     encoder_weights: str | None
@@ -36,6 +38,11 @@ class Header(BaseModel):
     """The class that the signatures describe."""
     experts: Annotated[int, Field(ge=1)]
     annotated_mm2: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+    @property
+    def mpp(self) -> float:
+        """The resolution of the sender's study, at which the experts work."""
+        return self.generalist.mpp / self.shrink
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,9 @@ class SwarmFile:
         header, name = self.header, self.path.name
         require_same_classes(header.generalist, settings, name, "the study")
         class_index(header.tumour_class, settings.classes)
-        if header.generalist.mpp != settings.mpp:
+        if header.mpp != settings.mpp:
             raise InputError(
-                f"{name} has mpp = {header.generalist.mpp:g}, but the study has {settings.mpp:g}. "
-                "They must agree."
+                f"{name} has mpp = {header.mpp:g}, but the study has {settings.mpp:g}. They must agree."
             )
         if _without_licence(header.encoder) != _without_licence(encoder.spec):
             raise InputError(

@@ -12,7 +12,7 @@ from fewslide.loading.checks import checked, study_for
 from fewslide.methods import METHODS
 from fewslide.methods.applying import start_run
 from fewslide.methods.auto.shared_experts import fit_case_experts
-from fewslide.models.bundle import CONFIG, read_config
+from fewslide.models.bundle import CONFIG
 from fewslide.models.features import Frozen, PatchFeatures
 from fewslide.models.swarm_file import Header, packed
 from fewslide.stages.cache import Stages
@@ -44,13 +44,12 @@ def swarm_export(source: str | Path, out: str | Path) -> Path:
         trained = fit_case_experts(run, features, everyone)
         assert trained
         experts = trained.load()
-        # A swarm's parts share one resolution, and `auto` may have chosen a coarser one.
-        has_model = is_run and read_config(source / "model").mpp == settings.mpp
-        generalist = (
-            load_model(source) if has_model else run.fit("Generalist", everyone, validation=()).load()
-        )
+        generalist = load_model(source) if is_run else run.fit("Generalist", everyone, validation=()).load()
+    is_coarser = generalist.config.mpp > settings.mpp
     header = Header(
+        format=2 if is_coarser else 1,
         generalist=generalist.config,
+        shrink=2 if is_coarser else 1,
         encoder=encoder.spec,
         encoder_weights=encoder.identity["weights"],
         tumour_class=settings.classes[settings.expert_indices[0]],

@@ -20,6 +20,8 @@ from fewslide.runs.run import Run
 class ImportedExperts:
     generalist: TrainedModel
     experts: Experts
+    mpp: float
+    """That of the experts. The generalist's may be coarser."""
 
 
 def load_imported(run: Run, features: Callable[[], PatchFeatures]) -> tuple[ImportedExperts, ...]:
@@ -31,7 +33,7 @@ def load_imported(run: Run, features: Callable[[], PatchFeatures]) -> tuple[Impo
         experts = Experts(
             stage, swarm.header.encoder, features, run.settings.class_index(swarm.header.tumour_class)
         )
-        imported.append(ImportedExperts(TrainedModel(stage), experts))
+        imported.append(ImportedExperts(TrainedModel(stage), experts, swarm.header.mpp))
     return tuple(imported)
 
 

@@ -4,8 +4,13 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from fewslide.methods.auto.settings import AutoSettings
+from fewslide.models.bundle import Model
+from fewslide.models.networks import Network, resized
 from fewslide.progress import say
 from fewslide.runs.run import Run
 from fewslide.slides.rasters import UNLABELLED
@@ -29,6 +34,23 @@ def coarsened(run: Run) -> Run:
         return run
     say(f"The outlines are coarse, so the model works at {mpp:g} µm/px.")
     return replace(run, study=replace(run.study, settings=run.settings.model_copy(update={"mpp": mpp})))
+
+
+def at_resolution(model: Model, mpp: float) -> Model:
+    """Return a segmenter that takes pixels of `mpp`, although its network may have learnt coarser ones."""
+    shrink = round(model.config.mpp / mpp)
+    network = _Shrinking(model.network, shrink) if shrink > 1 else model.network
+    return Model(model.config.model_copy(update={"mpp": mpp}), network)
+
+
+class _Shrinking(Network):
+    def __init__(self, coarse: Network, shrink: int) -> None:
+        super().__init__()
+        self.coarse, self._shrink = coarse, shrink
+
+    def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
+        scores = self.coarse.infer(functional.avg_pool2d(images, self._shrink), confidence)
+        return list(resized(torch.stack(scores), images.shape[2:]))
 
 
 def _has_coarse_outlines(run: Run) -> bool:

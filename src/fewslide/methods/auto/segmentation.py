@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fewslide.methods.auto.pool import Pool, choose_pool
 from fewslide.methods.auto.probe.fitting import Probe, fit_probes
+from fewslide.methods.auto.resolution import at_resolution
 from fewslide.methods.auto.settings import AUTO_WINDOW
 from fewslide.methods.auto.teacher import EnsembleTeacher, Keyed
 from fewslide.models.bundle import Model
@@ -55,9 +55,8 @@ class ProbeTeacher(SegmentationTeacher[Probe]):
     def load(self) -> Model:
         """Return the teacher, which works at the probe's resolution. The network's may be coarser."""
         assert self.experts
-        model, mpp = self.tuned.load(), self.experts.mpp
-        network = _WithProbe(model.network, round(model.config.mpp / mpp), self)
-        return Model(model.config.model_copy(update={"mpp": mpp}), network)
+        model = at_resolution(self.tuned.load(), self.experts.mpp)
+        return Model(model.config, _WithProbe(model.network, self))
 
 
 def is_compact(settings: Settings) -> bool:
@@ -65,16 +64,15 @@ def is_compact(settings: Settings) -> bool:
 
 
 class _WithProbe(Network):
-    def __init__(self, tuned: Network, shrink: int, teacher: ProbeTeacher) -> None:
+    def __init__(self, tuned: Network, teacher: ProbeTeacher) -> None:
         super().__init__()
         assert teacher.experts
-        self.tuned, self.probe, self._shrink, self._teacher = tuned, teacher.experts.load(), shrink, teacher
+        self.tuned, self.probe, self._teacher = tuned, teacher.experts.load(), teacher
 
     def infer(self, images: Tensor, confidence: float) -> list[Tensor]:
         if self._teacher.expert_share == 1:
             return [
                 self._teacher.as_labels(resized(self.probe(own)[None], own.shape[1:])[0]) for own in images
             ]
-        by_network = torch.stack(self.tuned.infer(functional.avg_pool2d(images, self._shrink), confidence))
-        pairs = zip(images, resized(by_network, images.shape[2:]), strict=True)
+        pairs = zip(images, self.tuned.infer(images, confidence), strict=True)
         return [self._teacher.combined(own, partial(self.probe, image)) for image, own in pairs]

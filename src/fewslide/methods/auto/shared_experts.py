@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fewslide.methods.auto.experts import Experts, class_shares, fit_experts, predict_with_swarms, vote
 from fewslide.methods.auto.pool import Pool
+from fewslide.methods.auto.resolution import at_resolution
 from fewslide.methods.auto.segmentation import SegmentationTeacher
 from fewslide.models.bundle import Model
 from fewslide.models.features import Frozen, PatchFeatures
@@ -25,7 +26,7 @@ class SwarmTeacher(SegmentationTeacher[Experts]):
         return fit(run.annotated), fit(run.annotated + run.validation)
 
     def load(self) -> Model:
-        model = self.tuned.load()
+        model = at_resolution(self.tuned.load(), self.imported[0].mpp)
         return Model(model.config, _EnsembleSegmenter(model.network, self))
 
 
@@ -47,7 +48,10 @@ class _EnsembleSegmenter(Network):
         self._teacher, self._swarms = teacher, [own.load() for own in experts]
         self._focuses = [own.focus for own in experts]
         self.swarms = nn.ModuleList(self._swarms)
-        self._networks = [tuned, *(other.generalist.load().network for other in imported)]
+        self._networks = [
+            tuned,
+            *(at_resolution(other.generalist.load(), other.mpp).network for other in imported),
+        ]
         self.networks = nn.ModuleList(self._networks)
         # A network knows the classes of its own experts. One that has none learnt those of all the swarms.
         known = [swarm.known for swarm in self._swarms]
