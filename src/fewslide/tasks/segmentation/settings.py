@@ -37,7 +37,7 @@ SECTIONS: Sequence[type[NamedSection]] = ()
 COMPACT, COMPACT_ENCODER = "compact", "efficientnet-b0"
 ARCHITECTURES: Sequence[str] = (COMPACT, "light", "unet++")
 COMPACT_DEFAULTS: Mapping[str, Any] = {
-    "network": {"architecture": COMPACT},
+    "network": {"architecture": COMPACT, "encoder": COMPACT_ENCODER},
     "training": {
         "tile": 160,
         "epochs": 4,
