@@ -18,6 +18,7 @@ from fewslide.methods.applying import apply_method, start_run
 from fewslide.methods.baselines import fit_supervised
 from fewslide.methods.swarm.fusion import fuse
 from fewslide.methods.swarm.recipe import fit_experts
+from fewslide.metrics.overlap import overlap_scores
 from fewslide.slides.grid import Window
 from fewslide.slides.rasters import UNLABELLED
 from fewslide.stages.cache import Stages
@@ -50,8 +51,8 @@ def case_confusions(run, samples, generalist, experts, known):
 
 
 def described(confusions):
-    total = np.sum(confusions, axis=0)
-    dice = 2 * np.diag(total) / (total.sum(0) + total.sum(1))
+    total = np.pad(np.sum(confusions, axis=0), ((0, 0), (0, 1)))  # No pixel is left without a class.
+    dice = overlap_scores(total)["dice"]
     return f"{dice.mean():.3f} {dice.round(3)}"
 
 
