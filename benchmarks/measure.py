@@ -33,10 +33,11 @@ def threads():
 
 def run(*words, **environment):
     """Wall time, and the peak resident memory (on Linux). The output is shown only on failure."""
+    inherited = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}  # fewslide's.
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *map(str, words)],
-        env=os.environ | {"OMP_NUM_THREADS": threads()} | NO_TELEMETRY | KEEP_BYTECODE | environment,
+        env=inherited | {"OMP_NUM_THREADS": threads()} | NO_TELEMETRY | KEEP_BYTECODE | environment,
         capture_output=True,
         text=True,
     )

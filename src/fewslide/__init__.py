@@ -53,6 +53,9 @@ __all__ = [
 """Each function comes from the module of the same name in `workflows`."""
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
+if "OMP_WAIT_POLICY" not in os.environ:
+    # PyTorch's idle threads otherwise spin for milliseconds, on a core that the awaited thread may need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def __getattr__(name: str) -> Any:
