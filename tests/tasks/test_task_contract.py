@@ -153,5 +153,6 @@ def test_training_lowers_the_loss_and_the_network_predicts_a_slide(example):
 
 
 def test_the_planned_windows_advance(example):
-    sizes = example.task.training.sizes([Sample(example.study.rows[0], example.labels(), "")], 1)
+    samples = [Sample(example.study.rows[0], example.labels(), "")]
+    sizes = example.task.training.sizes(samples, example.study.settings)
     assert 0 <= sizes.overlap < sizes.window and sizes.tile > 0 and sizes.min_steps > 0

@@ -69,6 +69,8 @@ class GraphRunner:
         repays = whole_windows(batches, side) * side**2 >= FIXED_SHAPE_PIXELS
         setup = Setup(self._device, max(threads, 1), (1, side, side, 3) if repays else None)
         infer = TASKS[config.task].graphs.inference(config, self._model.graphs, setup, confidence)
+        if repays:
+            release_freed_memory()  # The network's threads cannot reuse what finding the tissue has freed.
         try:
             yield lambda pixels: [infer(image[None]) for image in pixels], threads
         finally:

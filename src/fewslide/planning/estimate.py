@@ -32,7 +32,8 @@ class Work(NamedTuple):
 # Seconds on 2 cores with bf16, with the default networks.
 PREDICTION_SECONDS_PER_MEGAPIXEL = 0.15
 ENCODER_SECONDS_PER_MEGAPIXEL = 0.45
-START_SECONDS = 15
+START_SECONDS, SECONDS_PER_SLIDE = 20, 0.008
+"""For imports, checking the study, and the report. They depend little on the device."""
 
 NETWORKS = {
     "light": (1, 16),
@@ -103,8 +104,9 @@ def estimate(
     seconds += slowness * (labelled + scored) / 1e6 * PREDICTION_SECONDS_PER_MEGAPIXEL
     seconds += work.encodings * encoded / 1e6 * ENCODER_SECONDS_PER_MEGAPIXEL + work.other_seconds
     models = work.models + 5  # With the released copy, RUN/model, and a checkpoint.
+    slides = len(cohort.annotated) + len(cohort.unannotated) + len(cohort.test)
     return Estimate(
-        START_SECONDS + seconds / speed,
+        START_SECONDS + slides * SECONDS_PER_SLIDE + seconds / speed,
         models * megabytes + labelled / 1e6 * LABEL_MEGABYTES_PER_MEGAPIXEL,
     )
 

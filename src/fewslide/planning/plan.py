@@ -72,7 +72,7 @@ def make_plan(settings: Settings, cohort: Cohort, device: Device, swarms: Sequen
     *totals, pixels = np.sum([np.zeros(len(settings.classes) + 1), *kept], axis=0).tolist()
     pixels += sum(swarm.header.annotated_mm2 for swarm in swarms) * (1000 / settings.mpp) ** 2
 
-    sizes, factor = task.training.sizes(cohort.annotated, settings.mpp), GPU_FACTOR[device.name]
+    sizes, factor = task.training.sizes(cohort.annotated, settings), GPU_FACTOR[device.name]
     tile = training.tile or sizes.tile
     trained = [sample for sample in cohort.annotated if sample.row.case not in held_out]
     pixels += sum(_round_strokes(sample, settings, tile) for sample in trained)

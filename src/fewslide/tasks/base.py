@@ -177,7 +177,7 @@ class TrainingPart(Protocol):
     SECONDS_PER_MEGAPIXEL: float
     """The time to train the default network on two cores with bf16."""
 
-    def sizes(self, samples: Sequence[Sample], mpp: float) -> Sizes: ...
+    def sizes(self, samples: Sequence[Sample], settings: Settings) -> Sizes: ...
 
     def draw_weights(
         self, counts: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int

@@ -12,6 +12,8 @@ from fewslide.study.settings import Settings
 
 POOL_PASSES = 2.0
 """The encoding of the annotations, and the networks' passes over the pool, cost as much as its encoding."""
+COMPACT_SECONDS = 5
+"""For solving the last layers anew, and for choosing between the models, on two cores with bf16."""
 TEACHER_STEP = 3.0
 """A step of the light detector, in steps of the compact one."""
 HEAD_STEP_SECONDS = 0.04
@@ -21,8 +23,10 @@ VOTING_WINDOWS = 5 / 3
 
 
 def segmenter_work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:
-    first = compact_segmenter.SUPERVISED_SHARE if is_compact(settings) and cohort.unannotated else 1
-    return _self_training(settings, cohort, plan, first)
+    if not (is_compact(settings) and cohort.unannotated):
+        return _self_training(settings, cohort, plan, 1)
+    work = _self_training(settings, cohort, plan, compact_segmenter.SUPERVISED_SHARE)
+    return work._replace(other_seconds=COMPACT_SECONDS)
 
 
 def detector_work(settings: Settings, cohort: Cohort, plan: Plan) -> Work:

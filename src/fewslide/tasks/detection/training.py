@@ -11,6 +11,7 @@ from torchvision.ops import generalized_box_iou_loss
 
 from fewslide.errors import InputError
 from fewslide.slides.rasters import UNLABELLED
+from fewslide.study.settings import Settings
 from fewslide.tasks.base import Sizes
 from fewslide.tasks.detection.light_detector import LightDetector
 from fewslide.tasks.detection.matching import objects_of
@@ -35,7 +36,8 @@ def object_sizes(samples: Sequence[Sample], mpp: float) -> np.ndarray:
     return np.concatenate([s.labels.boxes.sizes.max(axis=1) * s.row.slide.mpp / mpp for s in samples])
 
 
-def sizes(samples: Sequence[Sample], mpp: float) -> Sizes:
+def sizes(samples: Sequence[Sample], settings: Settings) -> Sizes:
+    mpp = settings.mpp
     large, largest = np.percentile(object_sizes(samples, mpp), [98, 99.9])
     if largest > 1024:
         raise InputError(

@@ -8,14 +8,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewslide.slides.rasters import UNLABELLED
+from fewslide.study.settings import Settings
 from fewslide.tasks.base import Sizes
 from fewslide.tasks.samples import Sample, Tile, rare
+from fewslide.tasks.segmentation.settings import COMPACT
 
 SECONDS_PER_MEGAPIXEL = 0.35
 
 
-def sizes(samples: Sequence[Sample], mpp: float) -> Sizes:
-    return Sizes(tile=192, window=1024, overlap=128, min_steps=300)
+def sizes(samples: Sequence[Sample], settings: Settings) -> Sizes:
+    # With the compact segmenter's narrow overlap, a smaller window is as fast and takes less memory.
+    window = 768 if settings.network.architecture == COMPACT else 1024
+    return Sizes(tile=192, window=window, overlap=128, min_steps=300)
 
 
 def draw_weights(counts: np.ndarray, pseudo: bool, totals: np.ndarray, oversample: int) -> np.ndarray:
