@@ -1,0 +1,57 @@
+"""Glass in a window must not change the classes of the tissue in it."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import config, noise
+from torch.optim.swa_utils import update_bn
+
+from fewslide.inference.loading import blank_model
+from fewslide.models.device import Device
+from fewslide.models.encoder_spec import EncoderSpec
+from fewslide.models.excitation import TissueExcite, ignoring_glass, tissue_weights
+
+CPU = Device("cpu", False)
+
+
+def on_glass(picture, margin, level=240):
+    """The picture with a margin of slightly noisy glass below it and to its right."""
+    shape = len(picture) + margin, picture.shape[1] + margin, 3
+    slide = np.random.default_rng(0).integers(level - 2, level + 3, shape, dtype=np.uint8)
+    slide[: len(picture), : picture.shape[1]] = picture
+    return CPU.images(slide[None])
+
+
+@pytest.fixture(scope="module", params=["compact", "light"])
+def network(request):
+    torch.manual_seed(0)
+    spec = EncoderSpec(architecture="efficientnet_b0")
+    network = blank_model(config(architecture=request.param, encoder=spec)).network
+    update_bn([on_glass(noise((128, 128)), 64)], network)  # Or the scores would hardly vary.
+    return network.eval()
+
+
+@torch.no_grad()
+def test_more_glass_leaves_the_tissues_scores(network):
+    narrow, wide = (on_glass(noise((128, 128)), margin) for margin in (256, 512))
+    wide[:, :, :384, :384] = narrow
+    first, second = (network.dense(images)[0][0, 0, :128, :128] for images in (narrow, wide))
+    assert (first - second).abs().mean() < 0.05 * first.std()
+
+
+@torch.no_grad()
+def test_a_window_of_tissue_alone_or_of_glass_alone_gets_the_plain_means(network):
+    layer = next(module for module in network.modules() if isinstance(module, TissueExcite))
+    maps = torch.rand(1, layer.conv_reduce.in_channels, 48, 32)
+    for images in CPU.images(noise((64, 96))[None]), torch.ones(1, 3, 96, 64):
+        with ignoring_glass(images):
+            found = layer(maps)
+        torch.testing.assert_close(found, layer(maps))
+
+
+@pytest.mark.parametrize("level", [150, 240])
+def test_dim_glass_has_no_weight_either_but_a_lumen_has(level):
+    picture = noise((160, 160))
+    picture[32:96, 32:96] = level
+    weights = tissue_weights(on_glass(picture, 160, level))[0, 0]
+    assert weights[:5, :5].numpy() == pytest.approx(1 / 25, rel=0.01)
