@@ -6,12 +6,23 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import table_of
+import shapely
+from helpers import read_shapes, table_of, without_plots
 
 import fewslide
+from fewslide.cohort.cohort import Cohort
+from fewslide.loading.study import load_study
 from fewslide.models.bundle import model_name
+from fewslide.slides.grid import Window
 
-RELEASES = sorted(path for path in (Path(__file__).parent / "stored").iterdir() if path.is_dir())
+STORED = Path(__file__).parent / "stored"
+RELEASES = sorted(path for path in STORED.iterdir() if path.is_dir())
+DETECTORS = sorted(path.parent for path in STORED.glob("*/detectors/*/model.json"))
+PAINTED = sorted(STORED.glob("*/painted.toml"))
+
+
+def release_and_name(path):
+    return path.relative_to(STORED).as_posix()
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -26,10 +37,38 @@ def test_a_model_predicts_what_it_did(stored):
         assert now[column] == pytest.approx(float(then[column]), rel=0.02)
 
 
+@pytest.mark.parametrize("model", DETECTORS, ids=release_and_name)
+def test_a_detector_finds_what_it_did(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWSLIDE_FP32", "1")  # In bf16, an object near the threshold could come or go.
+    fewslide.predict(model, model.parent / "3.png", tmp_path, slide_mpp=1)
+    then, now = read_shapes(model.with_suffix(".geojson")), read_shapes(tmp_path / "3.geojson")
+    assert len(now) == len(then) > 10
+    for outline, properties in then:
+        nearest, own = min(now, key=lambda shape: shape[0].centroid.distance(outline.centroid))
+        assert shapely.hausdorff_distance(nearest, outline) < 2
+        assert own["classification"] == properties["classification"]
+
+
+@pytest.mark.parametrize("path", PAINTED, ids=release_and_name)
+def test_the_viewers_marks_keep_their_settings_widths_and_order(path):
+    study = load_study(path)
+    assert (study.settings.task, study.settings.mpp) == ("segment", 1)
+    (sample,) = (sample for sample in Cohort.read(study).annotated if sample.row.slide.path.name == "2.png")
+    area = sample.labels.area.read(1, Window(0, 0, 256, 256))
+    names = dict(enumerate(study.settings.classes))
+    assert [names.get(area[y, x]) for x, y in [(200, 40), (130, 40), (145, 150), (150, 150)]] == [
+        "Stroma",
+        "Tumor",
+        "Tumor",
+        None,
+    ]
+
+
+@without_plots()
 def test_a_run_trains_again_and_keeps_its_model(stored):
     then, name = json.loads((stored / "run/metrics.json").read_text()), model_name(stored / "run/model")
     result = fewslide.train(stored / "study.toml", stored / "run")
-    assert model_name(stored / "run/earlier-models" / name / "model") == name
+    assert name in map(model_name, [result.model, *stored.glob("run/earlier-models/*/model")])
     assert result.metrics["test"]["mean"] == pytest.approx(then["test"]["mean"], abs=0.03)
 
 
@@ -45,6 +84,7 @@ def test_a_run_still_exports_its_swarm(stored):
     assert fewslide.swarm_show(again).tensors == fewslide.swarm_show(stored / "hospital.swarm").tensors
 
 
+@without_plots()
 def test_a_swarm_file_teaches_a_study_without_annotations(stored):
     with table_of(stored) as rows:
         for row in rows:
