@@ -101,7 +101,7 @@ def test_the_estimate_follows_the_work(folder):
 
     def seconds(method, steps):
         checkup = fewslide.check(study, method=method, settings=TINY | {"training.steps": steps})
-        return checkup.estimate.seconds - estimate.START_SECONDS
+        return checkup.estimate.seconds - estimate.START_SECONDS - 2 * estimate.SECONDS_PER_SLIDE
 
     assert seconds("supervised", 2000) == pytest.approx(2 * seconds("supervised", 1000))
     assert seconds("swarm", 1000) > seconds("pseudo-label", 1000) > 2 * seconds("supervised", 1000)
