@@ -1,4 +1,4 @@
-"""Glass in a window must not change the classes of the tissue in it."""
+"""Neither glass nor distant tissue in a window may change a place's class."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from torch.optim.swa_utils import update_bn
 from fewslide.inference.loading import blank_model
 from fewslide.models.device import Device
 from fewslide.models.encoder_spec import EncoderSpec
-from fewslide.models.excitation import TissueExcite, ignoring_glass, tissue_weights
+from fewslide.models.excitation import TissueExcite, local_means, tissue_weights
 
 CPU = Device("cpu", False)
 
@@ -32,19 +32,22 @@ def network(request):
 
 
 @torch.no_grad()
-def test_more_glass_leaves_the_tissues_scores(network):
-    narrow, wide = (on_glass(noise((128, 128)), margin) for margin in (256, 512))
-    wide[:, :, :384, :384] = narrow
+@pytest.mark.parametrize("far_away", ["glass", "tissue"])
+def test_what_lies_far_away_leaves_the_tissues_scores(network, far_away):
+    narrow, wide = (on_glass(noise((128, 128)), margin) for margin in (512, 768))
+    if far_away == "tissue":
+        wide = CPU.images(noise((896, 896))[None])
+    wide[:, :, :640, :640] = narrow
     first, second = (network.dense(images)[0][0, 0, :128, :128] for images in (narrow, wide))
     assert (first - second).abs().mean() < 0.05 * first.std()
 
 
 @torch.no_grad()
-def test_a_window_of_tissue_alone_or_of_glass_alone_gets_the_plain_means(network):
+def test_a_small_tile_of_tissue_alone_or_of_glass_alone_gets_the_plain_means(network):
     layer = next(module for module in network.modules() if isinstance(module, TissueExcite))
     maps = torch.rand(1, layer.conv_reduce.in_channels, 48, 32)
     for images in CPU.images(noise((64, 96))[None]), torch.ones(1, 3, 96, 64):
-        with ignoring_glass(images):
+        with local_means(images):
             found = layer(maps)
         torch.testing.assert_close(found, layer(maps))
 
@@ -54,4 +57,4 @@ def test_dim_glass_has_no_weight_either_but_a_lumen_has(level):
     picture = noise((160, 160))
     picture[32:96, 32:96] = level
     weights = tissue_weights(on_glass(picture, 160, level))[0, 0]
-    assert weights[:5, :5].numpy() == pytest.approx(1 / 25, rel=0.01)
+    assert weights[:5, :5].numpy() == pytest.approx(1) and weights[5:].sum() < 0.001

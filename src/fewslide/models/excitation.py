@@ -1,7 +1,7 @@
-"""Squeeze-and-excitation that ignores glass.
+"""Squeeze-and-excitation by the tissue nearby.
 
-EfficientNet scales its channels by their means over the whole window. Training tiles are mostly tissue,
-but a window on a biopsy is mostly glass, which would shift the means and change the tissue's classes.
+EfficientNet scales its channels by their means over its whole input. A training tile is small and mostly
+tissue. A window of a slide also holds glass and distant tissue, which would change each place's class.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 CELL = 32
+NEARBY = 9
+"""The side, in cells, of the square over which a mean is taken."""
 FLAT, TEXTURED = 0.01, 0.02
 """A cell's weight rises from 0 to 1 between these mean deviations of its green values."""
 LEAST_WEIGHT = 1e-6
-"""It gives a window of nothing but glass its plain means."""
+"""It gives a place with nothing but glass nearby its plain means."""
 
 _weights: ContextVar[Tensor | None] = ContextVar("weights", default=None)
 """Those of the images that this thread is encoding. timm hands a layer nothing but its input."""
@@ -33,12 +35,13 @@ class TissueExcite(SqueezeExcite):
         weights = _weights.get()
         if weights is None:
             return super().forward(maps)
-        means = (_cell_means(maps, self._cell) * weights.to(maps.dtype)).sum((2, 3), keepdim=True)
-        return maps * self.gate(self.conv_expand(self.act1(self.conv_reduce(means))))
+        means = _nearby_means(_cell_means(maps, self._cell) * weights) / _nearby_means(weights)
+        gates = self.gate(self.conv_expand(self.act1(self.conv_reduce(means))))
+        return maps * functional.interpolate(gates, maps.shape[2:], mode="bilinear")
 
 
 def replace_excitation(encoder: nn.Module) -> bool:
-    """Give the encoder layers that can ignore glass, with the same weights. Return whether it needs any."""
+    """Give the encoder layers that can take local means, with the same weights. Return if it needs any."""
     stride, replaced = 1, False
     for name, layer in list(encoder.named_modules()):
         if isinstance(layer, nn.Conv2d):
@@ -50,8 +53,8 @@ def replace_excitation(encoder: nn.Module) -> bool:
 
 
 @contextmanager
-def ignoring_glass(images: Tensor) -> Iterator[None]:
-    """Inside the block, the replaced layers take their means over the tissue of these images."""
+def local_means(images: Tensor) -> Iterator[None]:
+    """Inside the block, the replaced layers take their means over the nearby tissue of these images."""
     token = _weights.set(tissue_weights(images))
     try:
         yield
@@ -60,13 +63,16 @@ def ignoring_glass(images: Tensor) -> Iterator[None]:
 
 
 def tissue_weights(images: Tensor) -> Tensor:
-    """Return (B, 1, h, w) weights of the cells, which add up to 1. Wide, flat areas get almost none."""
+    """Return (B, 1, h, w) weights of the cells. Wide, flat areas get almost none."""
     green = images[:, 1:2]
     level = functional.interpolate(_cell_means(green, CELL), green.shape[2:])
     deviation = _cell_means((green - level).abs(), CELL)
     textured = ((deviation - FLAT) / (TEXTURED - FLAT)).clamp(LEAST_WEIGHT, 1)
-    closed = -functional.max_pool2d(-functional.max_pool2d(textured, 3, 1, 1), 3, 1, 1)  # Fat and lumens.
-    return closed / closed.sum((2, 3), keepdim=True)
+    return -functional.max_pool2d(-functional.max_pool2d(textured, 3, 1, 1), 3, 1, 1)  # Fat and lumens count.
+
+
+def _nearby_means(cells: Tensor) -> Tensor:
+    return functional.avg_pool2d(cells, NEARBY, 1, NEARBY // 2)
 
 
 def _cell_means(maps: Tensor, side: int) -> Tensor:

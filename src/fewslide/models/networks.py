@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fewslide.models.encoder_spec import EncoderSpec
 from fewslide.models.encoders import build_encoder
-from fewslide.models.excitation import ignoring_glass, replace_excitation
+from fewslide.models.excitation import local_means, replace_excitation
 
 
 class Normalise(nn.Module):
@@ -171,7 +171,7 @@ class Light(CompilableNetwork):
             i for i, step in zip(stages.out_indices, stages.reduction(), strict=True) if step <= max_stride
         ]
         self.encoder = build_encoder(spec, features_only=True, out_indices=fine or stages.out_indices)
-        self._is_swayed_by_glass = replace_excitation(self.encoder)
+        self._takes_means = replace_excitation(self.encoder)
         self.head = self.build_head(self.encoder, outputs, stride)
 
     @staticmethod
@@ -182,5 +182,5 @@ class Light(CompilableNetwork):
         height, width = images.shape[2:]
         patch = self.encoder.feature_info.reduction()[-1]  # A transformer needs whole patches.
         fitted = resized(images, [(side + patch - 1) // patch * patch for side in (height, width)])
-        with ignoring_glass(fitted) if self._is_swayed_by_glass and not self.training else nullcontext():
+        with local_means(fitted) if self._takes_means and not self.training else nullcontext():
             return self.head(self.encoder(self.normalise(fitted)), (height, width))
