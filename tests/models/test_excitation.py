@@ -58,3 +58,11 @@ def test_dim_glass_has_no_weight_either_but_a_lumen_has(level):
     picture[32:96, 32:96] = level
     weights = tissue_weights(on_glass(picture, 160, level))[0, 0]
     assert weights[:5, :5].numpy() == pytest.approx(1) and weights[5:].sum() < 0.001
+
+
+@pytest.mark.parametrize("architecture", ["mixnet_s", "ghostnet_050"])
+@torch.no_grad()
+def test_encoders_with_parallel_strides_predict_too(architecture):
+    network = blank_model(config(encoder=EncoderSpec(architecture=architecture))).network.eval()
+    assert any(isinstance(module, TissueExcite) for module in network.modules())
+    assert network.dense(on_glass(noise((96, 64)), 64))[0].shape == (1, 2, 128, 160)

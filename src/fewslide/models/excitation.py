@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,11 +26,12 @@ _weights: ContextVar[Tensor | None] = ContextVar("weights", default=None)
 
 
 class TissueExcite(SqueezeExcite):
-    def __init__(self, plain: SqueezeExcite, stride: int) -> None:
+    def __init__(self, plain: SqueezeExcite, cell: int) -> None:
+        """`cell` is the side of a cell in this layer's maps."""
         nn.Module.__init__(self)
         for name, layer in plain.named_children():
             self.add_module(name, layer)
-        self._cell = CELL // stride
+        self._cell = cell
 
     def forward(self, maps: Tensor) -> Tensor:
         weights = _weights.get()
@@ -42,14 +44,22 @@ class TissueExcite(SqueezeExcite):
 
 def replace_excitation(encoder: nn.Module) -> bool:
     """Give the encoder layers that can take local means, with the same weights. Return if it needs any."""
-    stride, replaced = 1, False
-    for name, layer in list(encoder.named_modules()):
-        if isinstance(layer, nn.Conv2d):
-            stride *= layer.stride[0]
-        elif isinstance(layer, SqueezeExcite) and stride <= CELL:
-            encoder.set_submodule(name, TissueExcite(layer, stride))
-            replaced = True
-    return replaced
+    plain = {name: layer for name, layer in encoder.named_modules() if type(layer) is SqueezeExcite}
+    if not plain:
+        return False
+    cells: dict[nn.Module, int] = {}
+
+    def note_cell(layer: nn.Module, maps: tuple[Tensor]) -> None:
+        cells[layer] = maps[0].shape[2] // 2
+
+    for layer in plain.values():
+        layer.register_forward_pre_hook(note_cell)
+    with torch.no_grad():
+        encoder.eval()(torch.zeros(1, 3, 2 * CELL, 2 * CELL))
+    for name, layer in plain.items():
+        encoder.set_submodule(name, TissueExcite(layer, cells.get(layer, 1)))
+    encoder.train()
+    return True
 
 
 @contextmanager
