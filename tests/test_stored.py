@@ -68,7 +68,8 @@ def test_the_viewers_marks_keep_their_settings_widths_and_order(path):
 def test_a_run_trains_again_and_keeps_its_model(stored):
     then, name = json.loads((stored / "run/metrics.json").read_text()), model_name(stored / "run/model")
     result = fewslide.train(stored / "study.toml", stored / "run")
-    assert name in map(model_name, [result.model, *stored.glob("run/earlier-models/*/model")])
+    is_replaced = model_name(result.model) != name  # The same release may train the same model again.
+    assert model_name(stored / "run/earlier-models" / name / "model" if is_replaced else result.model) == name
     assert result.metrics["test"]["mean"] == pytest.approx(then["test"]["mean"], abs=0.03)
 
 

@@ -29,8 +29,8 @@ from fewslide.training.steps import Styles, Supervised, TrainingData
 from fewslide.training.tiles import Sampler, TileSet
 
 HISTORY = "history.json"
-CHECKS, MIN_STEPS_PER_CHECK = 8, 32
-"""For a learning curve. Each check costs about three steps."""
+CHECKS, STEPS_PER_CHECK = 8, 32
+"""The most checks for a learning curve, and the steps that earn one. Each costs about three steps."""
 VALIDATION_TILES = 64
 """Tiles scored for a learning curve. Where validation chooses the checkpoint, eight times as many."""
 REFIT_SIDE, REFIT_PIXELS = 448, 6_000_000
@@ -197,6 +197,6 @@ def _schedule(training: Training, tiles: int) -> Schedule:
         rate = cosine(training.learning_rate, steps)
     else:
         rate = stepped(training.learning_rate, training.lr_step_epochs * epoch)
-    checks = min(CHECKS, math.ceil(steps / MIN_STEPS_PER_CHECK))
+    checks = min(CHECKS, math.ceil(steps / STEPS_PER_CHECK))
     check_every = epoch if training.chooses_checkpoint else math.ceil(steps / checks)
     return Schedule(steps, check_every, rate, training.chooses_checkpoint, training.patience)
